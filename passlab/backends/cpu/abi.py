@@ -1,0 +1,92 @@
+"""The contract between a kernel's LLVM text and the runtime that calls it.
+
+A kernel is one function, with one pointer for each buffer of its launch, in order:
+
+    define void @kernel(ptr %context, ptr %shared, ptr %scratch, ptr %b0, ptr %b1, ...)
+
+`%shared` is memory that all its tasks see (packed operands, partial sums), and `%scratch` belongs to
+the calling thread. Both are aligned to 64 bytes and hold rubbish on entry. A buffer is contiguous and
+aligned only to its element. To use threads, a kernel outlines a task and hands it to the pool:
+
+    define internal void @kernel.task(ptr %closure, i64 %index, ptr %scratch)
+
+Each index in `range(count)` runs once, on some thread, with that thread's scratch memory. The closure
+is whatever the kernel likes, usually an `alloca` of pointers. A task does not start tasks itself.
+
+Every global name that a kernel defines begins with `@kernel`. The runtime swaps that prefix for a
+digest of the text, so equal kernels are compiled once and many kernels share one LLVM module.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+ALIGNMENT = 64
+KERNEL_PREFIX = "@kernel"
+KERNEL_PARAMETERS = "ptr %context, ptr %shared, ptr %scratch"
+TASK_PARAMETERS = "ptr %closure, i64 %index, ptr %scratch"
+PROGRAM_PARAMETERS = "ptr %context, ptr %pointers, ptr %constants, ptr %workspace"
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+class Context(IntEnum):
+    """Byte offsets in the context of one call. Every field is 8 bytes wide."""
+
+    ERROR = 0  # a `Failure`, or 0
+    SITE = 8  # the number of the step that failed, for the error's source line
+    SEED = 16  # random bits, new for each call
+    THREADS = 24  # how many threads may take tasks
+    SCRATCH = 32  # the calling thread's scratch; the workers' follow it
+    SCRATCH_STRIDE = 40
+    FLOAT_MODE = 48  # the floating-point control word that every thread uses
+    THREAD_STATE = 56  # the caller's Python thread state while the GIL is released
+    NEXT_POLL = 64  # the clock reading at which to look for Ctrl-C again
+    CALLBACK = 72  # the Python object that serves callbacks
+    CALLER_FLOAT_MODE = 80
+    SIZE = 128
+
+
+class Failure(IntEnum):
+    """Why a call stopped early."""
+
+    INDEX = 1  # a checked gather or scatter met an index out of range
+    PYTHON = 2  # a Python exception is pending: Ctrl-C, or one from a callback
+
+
+@dataclass(frozen=True, slots=True)
+class KernelCode:
+    """One kernel's LLVM text, and what it needs from the runtime."""
+
+    text: str  # definitions only: no triple, data layout, `declare`, `#0` or `!0`
+    declarations: frozenset[str] = frozenset()  # whole `declare` lines, spelled alike in all kernels
+    scratch_bytes: int = 0  # for each thread
+    shared_bytes: int = 0
+    parallel: bool = False  # it calls the pool
+    can_fail: bool = False  # it may set the error code, or polls
+    work: int = 0  # roughly how many scalar operations it does; tiny programs keep the GIL
+
+
+PARALLEL_DECLARATION = "declare void @passlab_parallel(ptr, ptr, ptr, i64)"
+POLL_DECLARATION = "declare i1 @passlab_poll(ptr)"
+
+
+def parallel(task: str, closure: str, count: int | str, context: str = "%context") -> str:
+    """The instruction that runs `task` for each index below `count`, and returns when all are done.
+
+    Thread t starts on the t-th contiguous share of the indices, so number the tasks in memory order.
+    """
+    return f"call void @passlab_parallel(ptr {context}, ptr {task}, ptr {closure}, i64 {count})"
+
+
+def fail(failure: Failure = Failure.INDEX, context: str = "%context") -> str:
+    """The instruction that sets the error code, from any thread. The program stops after this kernel."""
+    return f"store atomic i64 {failure.value}, ptr {context} monotonic, align 8"
+
+
+def poll(context: str = "%context") -> str:
+    """An `i1` expression, true when the call must stop. For unbounded loops outside any task."""
+    return f"call i1 @passlab_poll(ptr {context})"

@@ -1,0 +1,94 @@
+"""Kernels to machine code. Equal kernels are compiled once, in a program and across programs."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+
+from passlab.backends.cpu import llvm
+from passlab.backends.cpu.abi import KERNEL_PREFIX, KernelCode
+from passlab.backends.cpu.runtime import system
+from passlab.backends.cpu.runtime.library import runtime
+from passlab.core.errors import UnsupportedError
+from passlab.core.target import Target, named_target
+
+MAX_CACHED_KERNELS = 256
+# Each LLVM module costs about a millisecond to set up, which is what this much text takes to compile.
+MIN_BATCH_CHARACTERS = 6000
+# Ctrl-C waits for the batch in hand.
+MAX_BATCH_CHARACTERS = 300_000
+
+_cache: OrderedDict[tuple[llvm.Machine, str], llvm.Code] = OrderedDict()
+
+
+def check_runs_here(target: Target) -> None:
+    """An instruction that this processor lacks would kill the process."""
+    host = named_target("host")
+    if target.triple != host.triple or (target.is_x86 and not target.features <= host.features):
+        raise UnsupportedError(f"PASSLAB_CPU={target.name} makes code that this machine cannot run")
+
+
+@functools.cache
+def machine(target: Target) -> llvm.Machine:
+    return llvm.Machine(target.triple, target.cpu, target.feature_string)
+
+
+def symbol(kernel: KernelCode) -> str:
+    """The kernel's name in machine code, which equal kernels share."""
+    return "kernel_" + hashlib.sha256(kernel.text.encode()).hexdigest()[:24]
+
+
+def module_text(pieces: Mapping[str, KernelCode], others: Iterable[str] = ()) -> str:
+    """One LLVM module that defines these functions by name, and declares the kernels in `others`."""
+    declarations = {line for piece in pieces.values() for line in piece.declarations}
+    declarations.update(f"declare void @{name}()" for name in others if name not in pieces)
+    definitions = [piece.text.replace(KERNEL_PREFIX, f"@{name}") for name, piece in pieces.items()]
+    return "\n\n".join([*definitions, "\n".join(sorted(declarations))]) + "\n"
+
+
+def assembly(text: str, target: Target) -> str:
+    """The assembly of an LLVM module for any target, whatever this machine is."""
+    return llvm.assembly(text, machine(target), _optimiser([text]))
+
+
+def link(text: str, target: Target, exports: Sequence[str]) -> llvm.Code:
+    """Compile and load an LLVM module that may call the runtime and the C library."""
+    return llvm.load([llvm.object_code(text, machine(target), _optimiser([text]))], runtime().symbols, exports)
+
+
+def link_program(program: KernelCode, kernels: Mapping[str, KernelCode], target: Target) -> tuple[int, list[llvm.Code]]:
+    """Load `@program` with the kernels that it calls. Give its address, and the code that it needs alive."""
+    cpu = machine(target)
+    with llvm.LOCK:
+        known = {name: _cache[cpu, name] for name in kernels if (cpu, name) in _cache}
+        new = {name: kernel for name, kernel in kernels.items() if name not in known}
+        threads = system.available_cores()
+        batches = _batches({**new, "program": program}, threads)
+        texts = [module_text(batch, kernels if "program" in batch else ()) for batch in batches]
+        imports = runtime().symbols | {name: code[name] for name, code in known.items()}
+        code = llvm.load(llvm.object_codes(texts, cpu, _optimiser(texts), threads), imports, ["program", *new])
+        for name in kernels:
+            _cache[cpu, name] = known.get(name, code)
+            _cache.move_to_end((cpu, name))
+        while len(_cache) > MAX_CACHED_KERNELS:
+            _cache.popitem(last=False)
+    return code["program"], [code, *known.values()]
+
+
+def _optimiser(texts: Iterable[str]) -> llvm.Optimiser | None:
+    return llvm.promote_locals if any("alloca" in text for text in texts) else None
+
+
+def _batches(pieces: Mapping[str, KernelCode], threads: int) -> list[dict[str, KernelCode]]:
+    """Share the functions out among modules of about equal size: one for each thread, or more if they are big."""
+    total = sum(len(piece.text) for piece in pieces.values())
+    count = max(1, min(threads, total // MIN_BATCH_CHARACTERS), total // MAX_BATCH_CHARACTERS)
+    batches: list[dict[str, KernelCode]] = [{} for _ in range(min(count, len(pieces)))]
+    sizes = [0] * len(batches)
+    for name, piece in sorted(pieces.items(), key=lambda item: -len(item[1].text)):
+        smallest = sizes.index(min(sizes))
+        batches[smallest][name] = piece
+        sizes[smallest] += len(piece.text)
+    return batches

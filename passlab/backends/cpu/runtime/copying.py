@@ -1,0 +1,117 @@
+"""Large copies, on the pool's threads: of plain bytes, and of an array with any strides into contiguous memory.
+
+Kernels read only contiguous buffers, so that no result depends on an input's strides. That copy goes in
+tiles of rows and columns. The columns are the last axis, along which the copy is contiguous, and the
+rows are the other axis with the least stride. So a transposed array uses each cache line that it loads.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from passlab.backends.cpu.abi import Context
+from passlab.backends.cpu.runtime import pool, system
+from passlab.backends.cpu.runtime.layout import Array
+from passlab.backends.cpu.runtime.words import WORD, Function, Word, define
+
+ITEM_SIZES = (1, 2, 4, 8, 16)
+TILE_ELEMENTS = 4096
+TRANSPOSED_COLUMNS = 16  # few, because rows that lie a power of two apart compete for one cache set
+LEAST_SHARED_ELEMENTS = 1 << 16
+CHUNK_BYTES = 64 << 10
+
+
+class Job(IntEnum):
+    SOURCE = 0
+    TARGET = 8
+    ITEM_SIZE = 16
+    ROW_AXIS = 24  # -1 for a vector
+    TILE_ROWS = 32
+    TILE_COLUMNS = 40
+    SIZE = 48
+
+
+def _magnitude(f: Function, word: Word) -> Word:
+    return f.select(word < 0, word * -1, word)
+
+
+def _tile_length(f: Function, job: Word, axis: Word) -> Word:
+    is_last = axis == job[Job.SOURCE].load32(Array.RANK) - 1
+    return f.select(is_last, job[Job.TILE_COLUMNS], f.select(axis == job[Job.ROW_AXIS], job[Job.TILE_ROWS], 1))
+
+
+@define
+def copy_row(f: Function, target: Word, source: Word, stride: Word, count: Word, item_size: Word) -> None:
+    with f.when((stride == item_size) & (count > TRANSPOSED_COLUMNS)):
+        f.give(f.call("memmove", target, source, count * item_size))
+    for size in ITEM_SIZES:
+        with f.when(item_size == size), f.range(0, count) as index:
+            item = f.emit(f"load i{8 * size}, {source.pointer(index * stride)}, align 1")
+            f.line(f"store i{8 * size} {item}, {target.pointer(index * size)}, align 1")
+
+
+@define
+def copy_tile(f: Function, job: Word, number: Word, _scratch: Word) -> None:
+    source, target, row_axis = job[Job.SOURCE], job[Job.TARGET], job[Job.ROW_AXIS]
+    last = source.load32(Array.RANK) - 1
+    read, write, rest = f.variable(source[Array.DATA]), f.variable(target[Array.DATA]), f.variable(number)
+    rows, columns = f.variable(1), f.variable(1)
+    with f.range(0, last + 1) as from_end:
+        axis = last - from_end
+        size, length = source[Array.SHAPE][axis * WORD], _tile_length(f, job, axis)
+        tiles = (size + length - 1) // length
+        start = (rest.value - rest.value // tiles * tiles) * length
+        rest.set(rest.value // tiles)
+        read.set(read.value + start * source[Array.STRIDES][axis * WORD])
+        write.set(write.value + start * target[Array.STRIDES][axis * WORD])
+        rows.set(f.select(axis == row_axis, f.minimum(size - start, length), rows.value))
+        columns.set(f.select(axis == last, f.minimum(size - start, length), columns.value))
+    down = f.select(row_axis < 0, 0, row_axis) * WORD
+    read_step, write_step = source[Array.STRIDES][down], target[Array.STRIDES][down]
+    stride, item_size = source[Array.STRIDES][last * WORD], job[Job.ITEM_SIZE]
+    with f.range(0, rows.value) as row:
+        copy_row(f, write.value + row * write_step, read.value + row * read_step, stride, columns.value, item_size)
+
+
+@define
+def copy_array(f: Function, target: Word, source: Word, item_size: Word, threads: Word) -> None:
+    """Fill `target` from `source`: two NumPy arrays of one shape, with at least one axis and one element."""
+    job, last = f.stack(Job.SIZE), source.load32(Array.RANK) - 1
+    shape, strides = source[Array.SHAPE], source[Array.STRIDES]
+    row_axis, least = f.variable(-1), f.variable(2**62)
+    with f.range(0, last) as axis:
+        stride = _magnitude(f, strides[axis * WORD])
+        with f.when((shape[axis * WORD] > 1) & (stride <= least.value)):
+            row_axis.set(axis)
+            least.set(stride)
+    transposed = (least.value != 0) & (least.value < _magnitude(f, strides[last * WORD]))
+    columns = f.minimum(shape[last * WORD], f.select(transposed, TRANSPOSED_COLUMNS, TILE_ELEMENTS))
+    job[Job.SOURCE], job[Job.TARGET], job[Job.ITEM_SIZE], job[Job.ROW_AXIS] = source, target, item_size, row_axis.value
+    job[Job.TILE_COLUMNS], job[Job.TILE_ROWS] = columns, f.variable(TILE_ELEMENTS).value // columns
+
+    tiles, elements = f.variable(1), f.variable(1)
+    with f.range(0, last + 1) as axis:
+        size, length = shape[axis * WORD], _tile_length(f, job, axis)
+        tiles.set(tiles.value * ((size + length - 1) // length))
+        elements.set(elements.value * size)
+    context = f.stack(Context.SIZE)
+    f.call("memset", context, 0, Context.SIZE)
+    context[Context.FLOAT_MODE] = system.float_mode(flush_denormals=False)
+    context[Context.THREADS] = f.select(elements.value < LEAST_SHARED_ELEMENTS, 1, threads)
+    pool.start_workers(f, context[Context.THREADS])
+    pool.parallel(f, context, copy_tile.address(f), job, tiles.value)
+
+
+@define
+def copy_chunk(f: Function, job: Word, number: Word, _scratch: Word) -> None:
+    target, source, size, start = job[0], job[WORD], job[2 * WORD], number * CHUNK_BYTES
+    f.call("memmove", target + start, source + start, f.minimum(size - start, CHUNK_BYTES))
+
+
+@define
+def copy_bytes(f: Function, context: Word, target: Word, source: Word, size: Word) -> None:
+    """The two ranges are either the same or apart."""
+    f.give_if(target == source)
+    job = f.stack(3 * WORD)
+    job[0], job[WORD], job[2 * WORD] = target, source, size
+    pool.parallel(f, context, copy_chunk.address(f), job, (size + CHUNK_BYTES - 1) // CHUNK_BYTES)
