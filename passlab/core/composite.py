@@ -1,0 +1,88 @@
+"""Composite ops: those that are defined by their expansion into others. No back end knows one."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from passlab.core.errors import Error
+from passlab.core.evaluate import Machine
+from passlab.core.graph import CURRENT, Graph, constant, current_graph
+from passlab.core.ir import Instruction, Region, _value_class
+from passlab.core.op import OPS, define
+from passlab.core.types import Type, type_of
+
+
+def composite(function: Callable[..., Any] | None = None, /, *, name: str | None = None, **traits: Any) -> Any:
+    """Declare an op by a function of traced values, whose keyword-only parameters are its attributes.
+
+    The result adds one node when it is called on traced values, and runs on the evaluator for plain arrays.
+    A `meaning=` trait gives the op a more exact value than its expansion has.
+    """
+    if function is None:
+        return functools.partial(composite, name=name, **traits)
+    op_name = name or function.__name__
+    if op_name in OPS and OPS[op_name].expansion is None:
+        raise Error(f"{op_name} is a primitive op: give the composite another name")
+    keywords = [each for each in inspect.signature(function).parameters.values() if each.kind is each.KEYWORD_ONLY]
+    defaults = {each.name: each.default for each in keywords if each.default is not each.empty}
+
+    @functools.lru_cache(maxsize=128)
+    def expanded(types: tuple[Type, ...], attrs: tuple[tuple[str, Any], ...], spelling: str) -> Region:
+        with Graph() as graph:
+            return graph.region(types, lambda *operands: function(*operands, **dict(attrs)))
+
+    def expansion_for(types: tuple[Type, ...], attrs: Any) -> Region:
+        # 0.0, -0.0 and False are equal keys, but are spelled differently.
+        return expanded(types, tuple(attrs.items()), repr(attrs))
+
+    def infer(*types: Type, **attrs: Any) -> tuple[Type, ...]:
+        return expansion_for(types, attrs).output_types
+
+    def meaning(machine: Machine, instruction: Instruction, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        region = expansion_for(machine.operand_types(instruction), instruction.attrs)
+        return machine.nested().run(region, *arrays)
+
+    if "meaning" not in traits:
+        traits |= {"meaning": meaning, "uses_machine": True}
+    traits = {"infer": infer, "correctly_rounded": False, "doc": inspect.getdoc(function) or "", **traits}
+    define(op_name, defaults=defaults, expansion=function, **traits)
+
+    @functools.wraps(function)
+    def build(*operands: Any, **attrs: Any) -> Any:
+        attrs = {key: _hashable(value) for key, value in attrs.items()}
+
+        def add(*values: Any) -> Any:
+            results = current_graph().add(op_name, [as_value(each) for each in values], attrs)
+            return results[0] if len(results) == 1 else results
+
+        return add(*operands) if CURRENT.get() else run_eagerly(add, *operands)
+
+    return build
+
+
+def as_value(operand: Any) -> Any:
+    """A traced value as it is. An array becomes what the current graph makes of one: by default, a constant."""
+    if isinstance(operand, _value_class()):
+        return operand
+    return getattr(current_graph(), "lift", constant)(operand)
+
+
+def run_eagerly(function: Callable[..., Any], *operands: Any) -> Any:
+    """Call a function of traced values on plain arrays, by tracing it and evaluating the trace."""
+    arrays = [np.asarray(operand) for operand in operands]
+    with Graph() as graph:
+        outputs = function(*[graph.parameter(type_of(array)) for array in arrays])
+        region = graph.close(outputs)
+    results = tuple(map(np.array, Machine(weights=graph.weights, seed=None).run(region, *arrays)))
+    return results if isinstance(outputs, tuple | list) else results[0]
+
+
+def _hashable(attribute: Any) -> Any:
+    if isinstance(attribute, list | tuple) and not hasattr(attribute, "_fields"):
+        return tuple(map(_hashable, attribute))
+    return attribute.item() if isinstance(attribute, np.generic) else attribute

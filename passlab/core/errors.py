@@ -1,0 +1,39 @@
+"""The errors that passlab raises. Each message names the cause and, where there is one, the place."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from passlab.core.ir import Node
+
+
+class Error(Exception):
+    """The base of all of passlab's errors."""
+
+
+class UnsupportedError(Error):
+    """The program is valid, but uses something that passlab cannot compile."""
+
+
+class VerifyError(Error):
+    """The IR breaks one of its rules. `node` is the node at fault, where it is known."""
+
+    node: Node | None = None
+
+
+class LimitError(Error):
+    """The input is past a stated limit."""
+
+
+class ParseError(Error):
+    """A file or a text is damaged. Lines and columns count from 1."""
+
+    def __init__(self, message: str, line: int | None = None, column: int | None = None) -> None:
+        place = f"line {line}, column {column}: " if column else f"line {line}: " if line else ""
+        super().__init__(place + message)
+        self.line, self.column = line, column
+
+
+class PassError(Error):
+    """A pass raised an exception, which is this one's `__cause__`."""

@@ -1,0 +1,149 @@
+"""The reference evaluator: each op's NumPy meaning, in order. It says what a module computes."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from passlab.core import numerics
+from passlab.core.errors import Error, UnsupportedError
+from passlab.core.graph import CURRENT
+from passlab.core.ir import Instruction, Module, Region
+from passlab.core.op import OPS
+from passlab.core.types import Type, type_of
+
+Arrays = tuple[np.ndarray, ...]
+Observer = Callable[[Instruction, Arrays, Arrays], None]  # gets each node with its operands and its results
+
+
+class Machine:
+    """The state of one evaluation."""
+
+    def __init__(
+        self,
+        flush_denormals: bool = False,
+        weights: Mapping[str, np.ndarray] | None = None,
+        seed: int | None = 0,
+        observer: Observer | None = None,
+    ) -> None:
+        self.flush_denormals = flush_denormals
+        self.weights = {name: array.copy() for name, array in (weights or {}).items()}
+        self.seed = secrets.randbits(64) if seed is None else seed
+        self.draws = [0]  # how many seeds were drawn; a list, so that nested machines share the count
+        self.observer = observer
+        self.values: dict[int, np.ndarray] = {}
+        self.types: dict[int, Type] = {}
+        self.axes: dict[str, np.ndarray] = {}  # inside a kernel: each loop variable, at all of its points
+
+    def nested(self) -> Machine:
+        """A machine for a region whose ids are its own, such as a composite's expansion."""
+        inner = Machine(self.flush_denormals, seed=self.seed)
+        inner.weights, inner.draws = self.weights, self.draws
+        return inner
+
+    def operand_types(self, instruction: Instruction) -> tuple[Type, ...]:
+        return tuple(self.types[arg] for arg in instruction.args)
+
+    def bind(self, instruction: Instruction, arrays: Sequence[np.ndarray]) -> None:
+        for id, type, array in zip(instruction.results, instruction.types, arrays, strict=True):
+            self.values[id], self.types[id] = array, type
+
+    def run(self, region: Region, *arrays: np.ndarray) -> Arrays:
+        """The region's outputs. They may share memory with its inputs."""
+        for parameter, array in zip(region.parameters, arrays, strict=True):
+            self.bind(parameter, (array,))
+        last_use = {id: step for step, each in enumerate(region.body) for id in (*each.uses, *each.results)}
+        expiring: dict[int, list[int]] = {}
+        for id in {id for each in region.body for id in each.results}.difference(region.outputs):
+            expiring.setdefault(last_use[id], []).append(id)
+        with np.errstate(all="ignore"):
+            for step, instruction in enumerate(region.body):
+                self.execute(instruction)
+                for id in expiring.get(step, ()):
+                    del self.values[id]
+        return tuple(self.values[output] for output in region.outputs)
+
+    def execute(self, instruction: Instruction) -> Arrays:
+        operands = tuple([self.values[arg] for arg in instruction.args])
+        results = self.compute(instruction, operands)
+        self.bind(instruction, results)
+        if self.observer:
+            self.observer(instruction, operands, results)
+        return results
+
+    def compute(self, instruction: Instruction, operands: Sequence[np.ndarray]) -> Arrays:
+        op = OPS[instruction.op]
+        if op.meaning is None:
+            raise UnsupportedError(f"{op.name} at {instruction.location} has no meaning on the evaluator")
+        flush = self.flush_denormals and op.arithmetic
+        if flush:
+            operands = [numerics.flush(operand) for operand in operands]
+        given = op.meaning(self, instruction, *operands) if op.uses_machine else op.meaning(*operands, **instruction.attrs)
+        given = () if given is None else given if isinstance(given, tuple | list) else (given,)
+        results = [_as_type(each, type) for each, type in zip(given, instruction.types, strict=True)]
+        return tuple(map(numerics.flush, results) if flush else results)
+
+    def combine(self, instruction: Instruction, combiner: str, merge: Callable[..., Arrays], *terms: Any) -> Arrays:
+        """Every reduction inside a kernel goes through here, so that a subclass can see its terms."""
+        if not self.flush_denormals:
+            return merge(*terms)
+        return tuple(map(numerics.flush, merge(*map(numerics.flush, terms))))
+
+
+def _as_type(result: Any, type: Type) -> np.ndarray:
+    return np.asanyarray(result).astype(type.dtype, copy=False)
+
+
+def apply(
+    op: str,
+    operands: Sequence[np.ndarray],
+    attrs: Mapping[str, Any],
+    flush_denormals: bool = False,
+    operand_types: Sequence[Type] | None = None,
+    types: tuple[Type, ...] | None = None,
+) -> Arrays:
+    """The results of one op that has no regions."""
+    operand_types = operand_types or [type_of(operand) for operand in operands]
+    attrs = {**OPS[op].defaults, **attrs}
+    types = types or OPS[op].result_types(operand_types, attrs)
+    machine = Machine(flush_denormals)
+    machine.types = dict(enumerate(operand_types))
+    with np.errstate(all="ignore"):
+        return machine.compute(Instruction(op, tuple(machine.types), (), types, attrs), operands)
+
+
+def checked_inputs(module: Module, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> list[np.ndarray]:
+    """Contiguous copies of the arguments, in the order of the module's inputs."""
+    parameters = module.body.parameters
+    names = [module.names.get(each.results[0], f"%{each.results[0]}") for each in parameters]
+    given = dict(kwargs or {})
+    if len(args) + len(given) != len(names) or not given.keys() <= set(names[len(args) :]):
+        count = len(args) + len(given)
+        raise Error(f"{module.name} takes {len(names)} inputs ({', '.join(names)}) but got {count} {list(given) or ''}")
+    arrays = []
+    for name, parameter, arg in zip(names, parameters, [*args, *map(given.get, names[len(args) :])], strict=True):
+        (type,) = parameter.types
+        array = np.array(arg, None if isinstance(arg, np.ndarray | np.generic) else type.dtype, order="C")
+        if array.shape != type.shape or array.dtype != type.dtype:
+            raise Error(f"the input {name} must be {type}, but is {array.dtype}{list(array.shape)}")
+        arrays.append(array)
+    return arrays
+
+
+def run_module(module: Module, arrays: Sequence[Any], seed: int | None = 0, observer: Observer | None = None) -> Arrays:
+    """All of a module's outputs, each a fresh array. The mutable weights start afresh too."""
+    machine = Machine(module.flush_denormals, module.weights, seed, observer)
+    token = CURRENT.set(None)  # a callback must see plain arrays, even if a rule is running this
+    try:
+        return tuple(np.array(output, order="C") for output in machine.run(module.body, *checked_inputs(module, arrays)))
+    finally:
+        CURRENT.reset(token)
+
+
+def evaluate(module: Module, /, *args: Any, **kwargs: Any) -> Any:
+    """Run any snapshot on the reference interpreter. Gives one array, or a tuple of them."""
+    outputs = run_module(module, checked_inputs(module, args, kwargs) if kwargs else args)
+    return outputs[0] if len(outputs) == 1 else outputs

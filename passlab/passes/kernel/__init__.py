@@ -1,0 +1,1 @@
+"""From a graph of primitives to kernels, and the passes on kernels."""

@@ -1,0 +1,71 @@
+"""The table of passes for each target."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from passlab.core import Error, Module, Pass, Pipeline
+from passlab.passes import buffer
+from passlab.passes.graph.legalize_complex import legalize_complex
+from passlab.passes.graph.legalize_narrow_floats import legalize_narrow_floats
+from passlab.passes.graph.legalize_quantized import legalize_quantized
+from passlab.passes.kernel.approximate import approximate_math
+from passlab.passes.kernel.fuse import fuse
+from passlab.passes.kernel.lower_to_kernels import lower_to_kernels
+from passlab.passes.kernel.merge_kernels import merge_kernels
+
+
+def _stock(function: Callable[..., Module], level: str, **details: Any) -> Pass:
+    return Pass(function.__name__.replace("_", "-"), function, level, **details)
+
+
+_LEGALIZING = (
+    _stock(legalize_complex, "graph", required=True),
+    _stock(legalize_quantized, "graph", required=True),
+    _stock(legalize_narrow_floats, "graph", required=True),
+)
+
+_GRAPH = (*_LEGALIZING,)
+
+_TO_KERNELS = (
+    _stock(fuse, "graph"),
+    _stock(lower_to_kernels, "graph", required=True, produces="kernel", after=("fuse",), needs=_LEGALIZING),
+    _stock(merge_kernels, "kernel", after=("lower-to-kernels",)),
+    _stock(approximate_math, "kernel"),
+)
+
+_TO_BUFFERS = (
+    _stock(buffer.assign_buffers, "kernel", required=True, produces="buffer", after=("lower-to-kernels",)),
+    _stock(buffer.remove_copies, "buffer"),
+    _stock(buffer.reuse_buffers, "buffer"),
+    _stock(buffer.swap_loop_buffers, "buffer"),
+    _stock(buffer.shorten_lifetimes, "buffer"),
+    _stock(buffer.pack_arena, "buffer", required=True, after=("assign-buffers",)),
+)
+
+
+def _cpu_table() -> tuple[Pass, ...]:
+    return (*_GRAPH, *_TO_KERNELS, *_TO_BUFFERS)
+
+
+_TABLES = {"cpu": _cpu_table}
+
+
+@functools.cache
+def _usual(target: str) -> Pipeline:
+    if target not in _TABLES:
+        raise Error(f"there is no target {target!r}: choose from {', '.join(_TABLES)}")
+    table = _TABLES[target]()
+    return Pipeline(table, target, table)
+
+
+def pipeline(passes: str | Iterable[Any] = "cpu", *, target: str = "cpu") -> Pipeline:
+    """A target's usual pipeline, or one of just these passes: stock names, rules and functions."""
+    if isinstance(passes, str):
+        return _usual(passes)
+    if not isinstance(passes, Iterable):
+        raise Error("a pipeline is made from a target's name or a list of passes")
+    usual = _usual(target)
+    return usual.with_passes(map(usual.as_pass, passes))
