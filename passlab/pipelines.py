@@ -8,9 +8,22 @@ from typing import Any
 
 from passlab.core import Error, Module, Pass, Pipeline
 from passlab.passes import buffer
+from passlab.passes.graph.common_subexpressions import common_subexpressions
+from passlab.passes.graph.contract_fma import contract_fma
+from passlab.passes.graph.dead_code import dead_code
+from passlab.passes.graph.expand_batch_norm import expand_batch_norm
+from passlab.passes.graph.expand_composites import expand_composites
+from passlab.passes.graph.fold_constants import fold_constants
+from passlab.passes.graph.fold_into_weights import fold_into_weights
+from passlab.passes.graph.group_reduction_dims import group_reduction_dims
 from passlab.passes.graph.legalize_complex import legalize_complex
 from passlab.passes.graph.legalize_narrow_floats import legalize_narrow_floats
 from passlab.passes.graph.legalize_quantized import legalize_quantized
+from passlab.passes.graph.materialize_shapes import materialize_shapes
+from passlab.passes.graph.share_moments import share_moments
+from passlab.passes.graph.simplify import simplify
+from passlab.passes.graph.sink_transposes import sink_transposes
+from passlab.passes.graph.split_reductions import split_reductions
 from passlab.passes.kernel.approximate import approximate_math
 from passlab.passes.kernel.fuse import fuse
 from passlab.passes.kernel.lower_to_kernels import lower_to_kernels
@@ -22,12 +35,28 @@ def _stock(function: Callable[..., Module], level: str, **details: Any) -> Pass:
 
 
 _LEGALIZING = (
+    _stock(expand_composites, "graph", required=True),
     _stock(legalize_complex, "graph", required=True),
     _stock(legalize_quantized, "graph", required=True),
     _stock(legalize_narrow_floats, "graph", required=True),
 )
 
-_GRAPH = (*_LEGALIZING,)
+_GRAPH = (
+    _stock(dead_code, "graph"),
+    _stock(materialize_shapes, "graph"),
+    _stock(fold_constants, "graph"),
+    _stock(fold_into_weights, "graph"),
+    _stock(expand_batch_norm, "graph"),
+    _stock(share_moments, "graph"),
+    *_LEGALIZING,
+    _stock(simplify, "graph"),
+    _stock(sink_transposes, "graph"),
+    _stock(fold_constants, "graph"),
+    _stock(common_subexpressions, "graph"),
+    _stock(group_reduction_dims, "graph"),
+    _stock(split_reductions, "graph", after=("group-reduction-dims",)),
+    _stock(contract_fma, "graph", after=("common-subexpressions",)),
+)
 
 _TO_KERNELS = (
     _stock(fuse, "graph"),

@@ -53,11 +53,11 @@ def external(array: np.ndarray, label: str = "array") -> Value:
 
 
 def _read_weight(machine: Machine, instruction: Instruction) -> np.ndarray:
-    return machine.weights[instruction.attrs["name"]]
+    return machine.weights[instruction.attrs["name"]].copy()
 
 
 def _write_weight(machine: Machine, instruction: Instruction, x: np.ndarray) -> None:
-    machine.weights[instruction.attrs["name"]] = x.copy()
+    machine.weights[instruction.attrs["name"]][...] = x
 
 
 define(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -77,6 +77,11 @@ def reduce(x: Any, init: Any, combiner: Any, axes: Iterable[int]) -> Any:
     require(inits[0] is not None, f"{combiner} has no identity in {xs[0].dtype}, so it needs an initial value")
     starts = map(scalar_for, xs, inits)
     return emit("reduce", *xs, *starts, axes=tuple(sorted(ints(axes))), combiner=combiner)
+
+
+def reduce_keeping_axes(x: Value, combiner: Any, axes: Sequence[int]) -> Any:
+    """A reduction from the identity, whose result broadcasts against `x`."""
+    return reshape(reduce(x, None, combiner, axes), keepdims_shape(x.shape, axes))
 
 
 def arg_reduce(x: Value, combiner: Any, axes: Iterable[int]) -> tuple[Value, Value]:

@@ -121,7 +121,7 @@ def _slice(x: np.ndarray, *, starts: Shape, steps: Shape, shape: Shape) -> np.nd
 define("slice", _slice_type, _slice, doc="Along each axis, the positions start, start + step, ...")
 
 
-def slice(x: Value, starts: Iterable[int], steps: Iterable[int], shape: Iterable[int]) -> Value:  # noqa: A001
+def slice(x: Value, starts: Iterable[int], steps: Iterable[int], shape: Iterable[int]) -> Value:
     x, starts, steps, shape = as_value(x), ints(starts), ints(steps), ints(shape)
     whole = shape == x.shape and not any(starts) and steps == (1,) * len(shape)
     return x if whole else emit("slice", x, starts=starts, steps=steps, shape=shape)

@@ -17,7 +17,7 @@ from passlab.core.combiners import COMBINERS
 from passlab.core.composite import composite
 from passlab.core.numerics import accumulator_dtype, round_to, widen
 from passlab.core.op import require
-from passlab.core.ops.reduction import group_axes, keepdims_shape, reduce, reduced_type
+from passlab.core.ops.reduction import group_axes, keepdims_shape, reduce_keeping_axes, reduced_type
 from passlab.core.ops.shape import ints, reshape, slice_axis
 from passlab.core.types import Shape, Type, is_float
 
@@ -34,10 +34,8 @@ class Blocks(NamedTuple):
     squares: Any  # the sums of (x - centre)²
 
 
-def _sum(x: Any, axes: Iterable[int]) -> Any:
-    """A sum that keeps its axes."""
-    axes = tuple(axes)
-    return reshape(reduce(x, None, "add", axes), keepdims_shape(x.shape, axes))
+def _sum(x: Any, axes: Sequence[int]) -> Any:
+    return reduce_keeping_axes(x, "add", axes)
 
 
 def _summarise(x: Any, axis: int, length: int) -> Blocks:

@@ -1,0 +1,1 @@
+"""The passes on whole-array ops, one a file."""

@@ -1,0 +1,146 @@
+"""Fold a constant batch norm, scale or bias into the convolution or matrix product before it.
+
+    (conv(x, w) + b) * s   ->  conv(x, w * s) + b * s
+    batch_norm(conv(x, w)) ->  conv(x, w * s) + (offset - mean * s),  where s = scale / sqrt(variance + epsilon)
+
+The new weights are a new value, which `fold-constants` then computes, so another user of the old ones is unharmed.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from passlab.core import Decline, Node, Value, decline, ops, rule, rule_pass
+from passlab.core.types import is_float
+from passlab.passes.graph.patterns import beneath, has_one_use, made_by, with_operands
+
+# A factor outside this range could make a weight overflow or underflow where the result does not.
+FACTOR_RANGE = (2.0**-32, 2.0**32)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """product(x, constant weights) + bias, with one bias for each feature of the result."""
+
+    product: Node
+    bias: Any  # a float64 vector, or None
+    shared: bool  # something else needs the product, or the product with its bias
+
+    @property
+    def axis(self) -> int:
+        """That of the result's features."""
+        return 1 if self.product.op == "conv" else self.product.result.ndim - 1
+
+    def rebuilt(self, factor: Any, bias: Any) -> Value | Decline:
+        """With the weights times `factor`, if there is one, and this bias."""
+        y = self.product.result
+        if self.shared:
+            return decline(f"the result of the {self.product.op} has another use")
+        if y.dtype not in (np.float32, np.float64):
+            return decline(f"weights of {y.dtype} would lose too much in being rounded again")
+        if bias is not None and not np.isfinite(bias.astype(y.dtype)).all():
+            return decline("a bias would not be finite")
+        if factor is not None:
+            size = np.abs(factor[factor != 0])
+            if not ((size >= FACTOR_RANGE[0]) & (size <= FACTOR_RANGE[1])).all():
+                return decline("a factor is so large or small that the weights might not hold it")
+            x, w = self.product.operands
+            scaled = w * _column(factor, 0 if self.product.op == "conv" else w.ndim - 1, w)
+            y = with_operands(self.product, [x, scaled])
+        return y if bias is None else y + _column(bias, self.axis, y)
+
+
+def _column(vector: np.ndarray, axis: int, like: Value) -> Value:
+    return ops.constant(vector.reshape(-1, *[1] * (like.ndim - axis - 1)), like.dtype)
+
+
+def _per_feature(value: Value, axis: int) -> Any:
+    """As a float64 vector, a constant that varies along that axis at most. Otherwise None."""
+    source = made_by(beneath(value, "broadcast"), "constant")
+    if source is None or not value.size or value.dtype.kind == "c":
+        return None
+    stored = () if source.attrs["value"].is_splat else source.result.shape
+    sizes = (1,) * (value.ndim - len(stored)) + stored
+    if math.prod(sizes) != sizes[axis]:
+        return None
+    elements: Any = value.constant
+    return elements[tuple(slice(None) if each == axis else 0 for each in range(value.ndim))].astype(np.float64)
+
+
+def _bare_layer(value: Value) -> Layer | None:
+    product = made_by(value, "conv", "matmul")
+    if product and is_float(value.dtype) and _are_constant_weights(product.operands[1]):
+        return Layer(product, None, not has_one_use(value))
+    return None
+
+
+def _are_constant_weights(weights: Value) -> bool:
+    """They may have been scaled already, by an earlier rewrite of this pass."""
+    scaling = made_by(weights, "multiply")
+    while scaling and made_by(beneath(scaling.operands[1], "broadcast"), "constant"):
+        weights = scaling.operands[0]
+        scaling = made_by(weights, "multiply")
+    return made_by(beneath(weights, "broadcast"), "constant") is not None
+
+
+def _layer(value: Value) -> Layer | None:
+    addition = made_by(value, "add")
+    match = addition and _with_constant(addition, _bare_layer)
+    if not match:
+        return _bare_layer(value)
+    layer, bias = match
+    return Layer(layer.product, bias, layer.shared or not has_one_use(value))
+
+
+def _with_constant(node: Node, find: Any) -> tuple[Layer, np.ndarray] | None:
+    """The node's operands as a layer and a constant for each of its features."""
+    a, b = node.operands
+    for first, second in ((a, b), (b, a)) if node.op in ("add", "multiply") else ((a, b),):
+        layer = find(first)
+        if layer and (vector := _per_feature(second, layer.axis)) is not None:
+            return layer, vector
+    return None
+
+
+@rule("batch_norm_inference", kind="reassociating")
+def fold_batch_norm(node: Node) -> Value | Decline | None:
+    """With constant statistics, a batch norm is one scale and one bias for each feature."""
+    x, *parameters = node.operands
+    if (layer := _layer(x)) is None:
+        return None
+    if node.attrs["feature_index"] != layer.axis:
+        return decline(f"its features are not those of the {layer.product.op}")
+    scale, offset, mean, variance = vectors = [_per_feature(each, 0) for each in parameters]
+    if any(each is None for each in vectors):
+        return decline("its scale, offset and statistics are not all constant")
+    with np.errstate(all="ignore"):
+        factor = scale / np.sqrt(variance + node.attrs["epsilon"])
+        return layer.rebuilt(factor, ((0 if layer.bias is None else layer.bias) - mean) * factor + offset)
+
+
+@rule("multiply", kind="reassociating")
+def fold_scale(node: Node) -> Value | Decline | None:
+    """Scaling a feature is scaling its weights and its bias."""
+    if (match := _with_constant(node, _layer)) is None:
+        return None
+    layer, factor = match
+    with np.errstate(all="ignore"):
+        return layer.rebuilt(factor, None if layer.bias is None else layer.bias * factor)
+
+
+@rule("add", "subtract", kind="reassociating")
+def fold_bias(node: Node) -> Value | Decline | None:
+    """Two biases in a row are one."""
+    match = _with_constant(node, _layer)
+    if match is None or match[0].bias is None:
+        return None
+    layer, shift = match
+    with np.errstate(all="ignore"):
+        return layer.rebuilt(None, layer.bias + shift if node.op == "add" else layer.bias - shift)
+
+
+fold_into_weights = rule_pass("fold_into_weights", [fold_batch_norm, fold_scale, fold_bias], __doc__)

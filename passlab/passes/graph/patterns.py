@@ -1,0 +1,59 @@
+"""Questions that several passes ask about a value."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from passlab.core import Node, Value, rewriting
+from passlab.core.graph import current_graph
+from passlab.core.ir import Instruction
+from passlab.core.literal import Literal
+from passlab.core.op import OPS
+from passlab.core.ops import constant
+from passlab.core.types import Shape
+
+
+def holds_graph(instruction: Instruction) -> bool:
+    """Whether its regions hold whole-array ops, as those of control flow do."""
+    return not OPS[instruction.op].isolated
+
+
+def made_by(value: Value, *ops: str) -> Node | None:
+    """Its producer, if that is one of these ops."""
+    producer = value.producer
+    return producer if producer.op in ops else None
+
+
+def beneath(value: Value, *ops: str) -> Value:
+    """What is left when these ops, each of one operand, are peeled off."""
+    while node := made_by(value, *ops):
+        value = node.operands[0]
+    return value
+
+
+def has_one_use(value: Value) -> bool:
+    """Whether its producer goes away with the node in hand. `keep=` counts as a use."""
+    return rewriting().use_count(value) == 1
+
+
+def splat_of(value: Value) -> Any:
+    """The NumPy scalar in every element, or None. It never computes a derived literal to find out."""
+    source = made_by(beneath(value, "broadcast", "convert"), "constant")
+    if source is None or not source.attrs["value"].is_splat or not value.size or value.type.quant:
+        return None
+    elements: Any = value.constant
+    return elements[(0,) * value.ndim]
+
+
+def splat_like(value: Value, shape: Shape) -> Value:
+    """The same splat in another shape."""
+    return constant(Literal.splat(splat_of(value), value.type.with_shape(shape)))
+
+
+def with_operands(node: Node, operands: list[Value], **attrs: Any) -> Value:
+    """A node like this one, on other operands."""
+    return current_graph().add(node.op, operands, {**node.attrs, **attrs})[0]
+
+
+def elementwise_primitives() -> list[str]:
+    return [name for name, op in OPS.items() if op.elementwise and not op.expansion]
