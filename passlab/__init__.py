@@ -1,6 +1,7 @@
 """passlab: a tensor compiler that you can single-step."""
 
 from passlab import nn
+from passlab.api import debug, fuzz, open
 from passlab.compiler import compile, jit, load, trace
 from passlab.core import (
     Error,

@@ -8,6 +8,11 @@ from typing import Any
 
 from passlab.core import Error, Module, Pass, Pipeline
 from passlab.passes import buffer
+from passlab.passes.dense.choose_layouts import choose_layouts
+from passlab.passes.dense.fold_kernels import fold_kernels
+from passlab.passes.dense.fuse_attention import fuse_attention
+from passlab.passes.dense.tile_products import tile_products
+from passlab.passes.dense.winograd import winograd
 from passlab.passes.graph.common_subexpressions import common_subexpressions
 from passlab.passes.graph.contract_fma import contract_fma
 from passlab.passes.graph.dead_code import dead_code
@@ -58,15 +63,24 @@ _GRAPH = (
     _stock(contract_fma, "graph", after=("common-subexpressions",)),
 )
 
+_FUSE = _stock(fuse, "graph")
+
 _TO_KERNELS = (
-    _stock(fuse, "graph"),
     _stock(lower_to_kernels, "graph", required=True, produces="kernel", after=("fuse",), needs=_LEGALIZING),
     _stock(merge_kernels, "kernel", after=("lower-to-kernels",)),
-    _stock(approximate_math, "kernel"),
 )
 
+_APPROXIMATE = _stock(approximate_math, "kernel")
+
 _TO_BUFFERS = (
-    _stock(buffer.assign_buffers, "kernel", required=True, produces="buffer", after=("lower-to-kernels",)),
+    _stock(
+        buffer.assign_buffers,
+        "kernel",
+        required=True,
+        produces="buffer",
+        after=("lower-to-kernels",),
+        needs=_LEGALIZING,
+    ),
     _stock(buffer.remove_copies, "buffer"),
     _stock(buffer.reuse_buffers, "buffer"),
     _stock(buffer.swap_loop_buffers, "buffer"),
@@ -76,7 +90,18 @@ _TO_BUFFERS = (
 
 
 def _cpu_table() -> tuple[Pass, ...]:
-    return (*_GRAPH, *_TO_KERNELS, *_TO_BUFFERS)
+    return (
+        *_GRAPH,
+        _FUSE,
+        _stock(choose_layouts, "graph", after=("fuse",)),
+        *_TO_KERNELS,
+        _stock(fuse_attention, "kernel", after=("merge-kernels",)),
+        _stock(winograd, "kernel"),
+        _stock(tile_products, "kernel", after=("fuse-attention", "winograd")),
+        _stock(fold_kernels, "kernel"),
+        _APPROXIMATE,
+        *_TO_BUFFERS,
+    )
 
 
 _TABLES = {"cpu": _cpu_table}

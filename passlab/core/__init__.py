@@ -9,6 +9,7 @@ from passlab.core.ops import buffers as _buffers
 from passlab.core.ops import encoding as _encoding
 from passlab.core.ops import fusion as _fusion
 from passlab.core.ops import kernel as _kernel
+from passlab.core.ops import ufuncs as _ufuncs
 from passlab.core.ops.elementwise import fma, patch, scale2, where
 from passlab.core.pipeline import Pass, Pipeline
 from passlab.core.rebuild import Rebuilder

@@ -37,6 +37,7 @@ class Machine:
         self.values: dict[int, np.ndarray] = {}
         self.types: dict[int, Type] = {}
         self.axes: dict[str, np.ndarray] = {}  # inside a kernel: each loop variable, at all of its points
+        self.active = np.asarray(True)  # and the points at which its statements take effect
 
     def nested(self) -> Machine:
         """A machine for a region whose ids are its own, such as a composite's expansion."""
@@ -81,7 +82,9 @@ class Machine:
         flush = self.flush_denormals and op.arithmetic
         if flush:
             operands = [numerics.flush(operand) for operand in operands]
-        given = op.meaning(self, instruction, *operands) if op.uses_machine else op.meaning(*operands, **instruction.attrs)
+        given = (
+            op.meaning(self, instruction, *operands) if op.uses_machine else op.meaning(*operands, **instruction.attrs)
+        )
         given = () if given is None else given if isinstance(given, tuple | list) else (given,)
         results = [_as_type(each, type) for each, type in zip(given, instruction.types, strict=True)]
         return tuple(map(numerics.flush, results) if flush else results)
@@ -104,15 +107,16 @@ def apply(
     flush_denormals: bool = False,
     operand_types: Sequence[Type] | None = None,
     types: tuple[Type, ...] | None = None,
+    regions: tuple[Region, ...] = (),
 ) -> Arrays:
-    """The results of one op that has no regions."""
+    """The results of one op, whose regions capture nothing."""
     operand_types = operand_types or [type_of(operand) for operand in operands]
     attrs = {**OPS[op].defaults, **attrs}
-    types = types or OPS[op].result_types(operand_types, attrs)
+    types = types or OPS[op].result_types(operand_types, attrs, regions)
     machine = Machine(flush_denormals)
     machine.types = dict(enumerate(operand_types))
     with np.errstate(all="ignore"):
-        return machine.compute(Instruction(op, tuple(machine.types), (), types, attrs), operands)
+        return machine.compute(Instruction(op, tuple(machine.types), (), types, attrs, regions), operands)
 
 
 def checked_inputs(module: Module, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> list[np.ndarray]:
@@ -138,7 +142,9 @@ def run_module(module: Module, arrays: Sequence[Any], seed: int | None = 0, obse
     machine = Machine(module.flush_denormals, module.weights, seed, observer)
     token = CURRENT.set(None)  # a callback must see plain arrays, even if a rule is running this
     try:
-        return tuple(np.array(output, order="C") for output in machine.run(module.body, *checked_inputs(module, arrays)))
+        return tuple(
+            np.array(output, order="C") for output in machine.run(module.body, *checked_inputs(module, arrays))
+        )
     finally:
         CURRENT.reset(token)
 

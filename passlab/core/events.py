@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from passlab.core.ir import Instruction, Location, Module, Node
 KINDS = ("exact", "reassociating", "approximate")
 REWRITES_PER_NODE = 50  # a pass that makes more than this, and than MIN_REWRITE_LIMIT, is taken to be endless
 MIN_REWRITE_LIMIT = 2_000
+PASS_SECONDS = 30.0  # and so is a user's pass that runs longer
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +73,7 @@ class Listener:
     recording: bool = True
     limit: int | None = None  # only the rewrites numbered below this are made
     skip: frozenset[int] = frozenset()  # the numbers of rewrites to leave out; a required one is always made
-    deadline: float | None = None  # on `time.monotonic`
+    seconds: float | None = PASS_SECONDS
     name: str = "pass"
     required: bool = False
     max_rewrites: int = MIN_REWRITE_LIMIT
@@ -99,8 +99,6 @@ class Listener:
         self.tried += 1
         if self.tried > self.max_rewrites:
             raise LimitError(f"{self.name} made more than {self.max_rewrites} rewrites, so it seems endless")
-        if self.deadline is not None and time.monotonic() > self.deadline:
-            raise LimitError(f"{self.name} ran past its time limit")
         return not self.stopped_early and not (optional and self.tried - 1 in self.skip)
 
 

@@ -123,14 +123,15 @@ class Graph:
         """Add a copy of a region's nodes, with new ids, and give its outputs."""
         ids = dict(zip(region.parameter_ids, map(self.id_of, operands), strict=True))
         for instruction in region.body:
-            self.append(self._copy(instruction, ids))
+            self.append(self.copied(instruction, ids))
         return tuple(self.value(ids.get(output, output)) for output in region.outputs)
 
-    def _copy(self, instruction: Instruction, ids: dict[int, int]) -> Instruction:
+    def copied(self, instruction: Instruction, ids: dict[int, int]) -> Instruction:
+        """A copy with new ids, which are added to `ids`, the map that its operands go through."""
         regions = []
         for region in instruction.regions:
-            parameters = tuple(self._copy(each, ids) for each in region.parameters)
-            body = tuple(self._copy(each, ids) for each in region.body)
+            parameters = tuple(self.copied(each, ids) for each in region.parameters)
+            body = tuple(self.copied(each, ids) for each in region.body)
             regions.append(Region(parameters, body, tuple(ids.get(o, o) for o in region.outputs), region.output_types))
         args = tuple(ids.get(arg, arg) for arg in instruction.args)
         results = self.new_ids(len(instruction.results))

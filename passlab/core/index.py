@@ -199,13 +199,21 @@ class Index:
                 continue
             quotient = atom.operand.divided(atom.divisor, ranges)
             outer = factor * atom.divisor
-            if quotient.terms and all(self.terms.get(each) == outer * k for each, k in quotient.terms.items() if not isinstance(each, str)) and not quotient.is_affine:
+            if (
+                quotient.terms
+                and all(
+                    self.terms.get(each) == outer * k for each, k in quotient.terms.items() if not isinstance(each, str)
+                )
+                and not quotient.is_affine
+            ):
                 joined = Index.sum([(self, 1), (Index.of(atom), -factor), (quotient, -outer), (atom.operand, factor)])
                 return joined.rejoined(ranges)
             for other, weight in self.terms.items():
                 if weight == outer and isinstance(other, Division) and other.is_remainder and other.operand == quotient:
                     wider = atom.operand.modulo(atom.divisor * other.divisor, ranges)
-                    joined = Index.sum([(self, 1), (Index.of(atom), -factor), (Index.of(other), -outer), (wider, factor)])
+                    joined = Index.sum(
+                        [(self, 1), (Index.of(atom), -factor), (Index.of(other), -outer), (wider, factor)]
+                    )
                     return joined.rejoined(ranges)
         return self
 

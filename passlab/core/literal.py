@@ -21,6 +21,7 @@ class Recipe(NamedTuple):
     operands: tuple[Literal, ...]
     attrs: Mapping[str, Any]
     flush_denormals: bool = False
+    regions: tuple[Any, ...] = ()  # of a kernel, such as one that packs weights
 
 
 class Literal:
@@ -72,9 +73,11 @@ class Literal:
         if array is None:
             from passlab.core.evaluate import apply
 
-            op, operands, attrs, flush_denormals = self.recipe
+            op, operands, attrs, flush_denormals, regions = self.recipe
             types = [operand.type for operand in operands]
-            (array,) = apply(op, [each.array for each in operands], attrs, flush_denormals, types, (self.type,))
+            (array,) = apply(
+                op, [each.array for each in operands], attrs, flush_denormals, types, (self.type,), regions
+            )
             array = array.view()
             array.flags.writeable = False
             self._computed = weakref.ref(array)

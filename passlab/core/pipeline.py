@@ -14,6 +14,7 @@ from passlab.core.events import Listener
 from passlab.core.ir import LEVELS, Module
 from passlab.core.rewrite import Rule, check_ops_exist, keyword_options, rule_pass
 from passlab.core.verify import verify
+from passlab.core.watchdog import time_limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ class Pass:
         """Errors come as they were raised, and `listener.current` says which rule and node were at work."""
         listener = listener or Listener(recording=False)
         listener.name, listener.required = self.name, self.required
-        with listener:
+        with listener, time_limit(None if self.stock else listener.seconds, self.name):
             for needed in self.needs if module.edited else ():
                 module = needed.function(module)
             result = self.function(module, **self.options)
@@ -186,7 +187,9 @@ def failure(failed: Pass, listener: Listener, error: Exception) -> Error:
         place = f"{f' in the rule {rule}' * (rule != failed.name)} on {node} from {node.location}"
     cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
     kind = type(error) if isinstance(error, Error) else PassError
-    return kind(f"the pass {failed.name} failed{place}: {cause}\nCall pl.debug with the same arguments to look into it.")
+    return kind(
+        f"the pass {failed.name} failed{place}: {cause}\nCall pl.debug with the same arguments to look into it."
+    )
 
 
 def _reaches(each: Pass, level: str) -> bool:

@@ -93,7 +93,9 @@ def _sweep(module: Module, rules: Sequence[Rule], options: Mapping[str, Any]) ->
                     rebuilder.decline(node, answer.reason, each.name)
                 elif answer is not None:
                     values = _as_traced(answer, node.instruction.types)
-                    if rebuilder.replace(node, values, each.name, kind=each.kind, ulps=each.ulps, function=each.function):
+                    if rebuilder.replace(
+                        node, values, each.name, kind=each.kind, ulps=each.ulps, function=each.function
+                    ):
                         break
                 rebuilder.discard()
     return rebuilder.finish()
@@ -110,7 +112,9 @@ def _as_traced(answer: Any, types: tuple[Type, ...]) -> list[Any]:
     return values
 
 
-def rule_pass(name: str, rules: Sequence[Rule], doc: str | None = None, *, repeat: bool = False) -> Callable[..., Module]:
+def rule_pass(
+    name: str, rules: Sequence[Rule], doc: str | None = None, *, repeat: bool = False
+) -> Callable[..., Module]:
     """A pass made of several rules. With `repeat`, it runs until nothing changes."""
 
     def run(module: Module, **options: Any) -> Module:
@@ -118,7 +122,9 @@ def rule_pass(name: str, rules: Sequence[Rule], doc: str | None = None, *, repea
 
     run.__name__ = run.__qualname__ = name
     run.__doc__ = doc
-    vars(run).update(rules=tuple(rules), options={key: value for each in rules for key, value in each.options.items()})
+    vars(run).update(
+        rules=tuple(rules), repeat=repeat, options={key: value for each in rules for key, value in each.options.items()}
+    )
     return run
 
 

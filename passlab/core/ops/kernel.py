@@ -40,7 +40,9 @@ SCHEDULE = {"tile": (), "parallel": False}
 INT64, BOOL = tensor(np.int64), tensor(bool)
 
 
-def _kernel_type(*inputs: Type, regions: tuple[Region], name: str, updates: Sequence[tuple[int, int]]) -> Sequence[Type]:
+def _kernel_type(
+    *inputs: Type, regions: tuple[Region], name: str, updates: Sequence[tuple[int, int]]
+) -> Sequence[Type]:
     (region,) = regions
     results = region.parameter_types[len(inputs) :]
     require(region.parameter_types[: len(inputs)] == inputs, "its parameters must be its inputs and then its results")
@@ -83,6 +85,8 @@ def _check_nest(
             unknown = {name for name in index.variables if name not in ranges and name[0] != "$"}
             require(not unknown, f"the index {index} uses {', '.join(sorted(unknown))}, which no stage binds")
             require(_is_small(index, ranges), f"the index {index} may overflow")
+        if op.name == "when":
+            _check_nest(instruction.regions[0], ranges, buffers, read_only, ())
         if op.name in NESTS:
             axes = dict(attrs["axes"])
             require(axes.keys().isdisjoint(ranges), "a stage cannot reuse the name of an enclosing axis")
@@ -171,6 +175,11 @@ def _check_type(ok: Type) -> tuple[()]:
     return ()
 
 
+def _when_type(condition: Type, *, regions: tuple[Region]) -> tuple[()]:
+    require(not regions[0].parameters and not regions[0].outputs, "its region takes and gives nothing")
+    return _check_type(condition)
+
+
 def _running_type(value: Type, *, axis: str, combiner: Combiner) -> Type:
     require(not value.shape and combiner.arity == 1 and combiner.accepts(value.dtype), "the combiner does not fit")
     return value
@@ -211,7 +220,9 @@ _define_inner(
     regions=1,
     defaults={"combiners": (), "ordered": False, **SCHEDULE},
 )
-_define_inner("contract", _contract_type, "The sum of its region's two outputs' products.", regions=1, defaults=SCHEDULE)
+_define_inner(
+    "contract", _contract_type, "The sum of its region's two outputs' products.", regions=1, defaults=SCHEDULE
+)
 _define_inner(
     "ranking",
     _ranking_type,
@@ -232,6 +243,7 @@ _define_inner(
 _define_inner("index", _index_type, "The value of an index at this point.")
 _define_inner("inside", _inside_type, "Whether all the guards hold.")
 _define_inner("check", _check_type, "Raises IndexError unless its operand is true.", effect=True)
+_define_inner("when", _when_type, "Runs its region where the condition holds, which is rarely.", regions=1)
 _define_inner("running", _running_type, "The combination of a value over an ordered axis, up to this point.")
 
 
@@ -248,7 +260,9 @@ def kernel(
     return graph.add("kernel", inputs, attrs, (finish(region),))
 
 
-def stage(axes: Iterable[tuple[str, int]], build: Callable[..., Any], *operands: Value, op: str = "stage", **attrs: Any) -> Any:
+def stage(
+    axes: Iterable[tuple[str, int]], build: Callable[..., Any], *operands: Value, op: str = "stage", **attrs: Any
+) -> Any:
     """Add a stage, whose body `build(*indices)` makes."""
     named = tuple(axes)
     region = current_graph().region((), lambda: build(*(Index.of(name) for name, _ in named)))
@@ -268,6 +282,11 @@ def load(buffer: Value, at: Index | int, *dynamic: Value, guards: Iterable[tuple
 
 
 def store(
-    buffer: Value, at: Index | int, value: Value, *dynamic: Value, guards: Iterable[tuple[Index, int]] = (), **attrs: Any
+    buffer: Value,
+    at: Index | int,
+    value: Value,
+    *dynamic: Value,
+    guards: Iterable[tuple[Index, int]] = (),
+    **attrs: Any,
 ) -> None:
     emit("store", buffer, value, *dynamic, at=Index.of(at), guards=tuple(guards), **attrs)

@@ -142,10 +142,28 @@ def _address(machine: Machine, access: Instruction, buffer: np.ndarray, dynamic:
     """The flat position that each point accesses, and whether it does."""
     at = access.attrs["at"]
     holds = _holding(machine, [*access.attrs["guards"], (at, machine.types[access.args[0]].size)], dynamic)
+    holds = holds & machine.active if access.op == "store" else holds
     return _start(machine, access, buffer) + _value(machine, at, dynamic), holds
 
 
+def _strided_view(machine: Machine, access: Instruction, buffer: np.ndarray) -> np.ndarray | None:
+    """The elements of a plain affine access, without an array of addresses, which would be larger than they are."""
+    at, type = access.attrs["at"], machine.types[access.args[0]]
+    ranges = {name: variable.size for name, variable in machine.axes.items()}
+    certain = all(index.is_within(size, ranges) for index, size in [*access.attrs["guards"], (at, type.size)])
+    if not (certain and at.is_affine and buffer.shape == type.shape and all(ranges.values())):
+        return None
+    shape, strides = [1] * len(ranges), [0] * len(ranges)
+    for name, step in at.terms.items():
+        axis = -machine.axes[name].ndim
+        shape[axis], strides[axis] = ranges[name], step * buffer.itemsize
+    flat = buffer.reshape(-1).view(np.uint8)
+    return np.ndarray(shape, buffer.dtype, flat, at.constant * buffer.itemsize, strides)
+
+
 def run_load(machine: Machine, instruction: Instruction, buffer: np.ndarray, *dynamic: np.ndarray) -> Any:
+    if (view := _strided_view(machine, instruction, buffer)) is not None:
+        return view.copy(order="K")
     at, holds = _address(machine, instruction, buffer, dynamic)
     zero = np.zeros((), buffer.dtype)
     loaded = buffer.reshape(-1).take(at, mode="clip") if buffer.size else zero
@@ -153,16 +171,22 @@ def run_load(machine: Machine, instruction: Instruction, buffer: np.ndarray, *dy
 
 
 def run_store(machine: Machine, instruction: Instruction, buffer: np.ndarray, value: np.ndarray, *dynamic: Any) -> None:
-    at, holds = _address(machine, instruction, buffer, dynamic)
     combiner, extent = instruction.attrs["combiner"], _extent(machine)
     if 0 in extent:
         return
+    view = _strided_view(machine, instruction, buffer) if not combiner and machine.active.all() else None
+    if view is not None and view.shape == extent:
+        view[...] = value
+        return
+    at, holds = _address(machine, instruction, buffer, dynamic)
     shape = extent if combiner else np.broadcast_shapes(at.shape, value.shape, holds.shape)
     at, value = np.broadcast_to(at, shape), np.broadcast_to(value, shape)
     at, value = (at.ravel(), value.ravel()) if holds.all() else (x[np.broadcast_to(holds, shape)] for x in (at, value))
     flat = buffer.reshape(-1)
     if combiner:
-        (flat[:],) = apply("scatter", [flat, value, at], {"combiner": combiner, "mode": "drop"}, machine.flush_denormals)
+        (flat[:],) = apply(
+            "scatter", [flat, value, at], {"combiner": combiner, "mode": "drop"}, machine.flush_denormals
+        )
     else:
         flat[at] = value
 
@@ -175,6 +199,14 @@ def run_inside(machine: Machine, instruction: Instruction, *dynamic: np.ndarray)
     return _holding(machine, instruction.attrs["guards"], dynamic)
 
 
+def run_when(machine: Machine, instruction: Instruction, condition: np.ndarray) -> None:
+    outer = machine.active
+    machine.active = np.asarray(outer & condition)
+    if machine.active.any():
+        machine.run(instruction.regions[0])
+    machine.active = outer
+
+
 def run_check(machine: Machine, instruction: Instruction, ok: np.ndarray) -> None:
-    if not ok.all() and 0 not in _extent(machine):
+    if (machine.active & ~ok).any() and 0 not in _extent(machine):
         raise IndexError(f"an index is out of range at {instruction.location}")

@@ -101,7 +101,9 @@ class Elements:
             self.ranges[name] = size
         return Index.of(name)
 
-    def access(self, op: str, *operands: Value, at: Index | None = None, guards: Guards | None = None, **attrs: Any) -> Any:
+    def access(
+        self, op: str, *operands: Value, at: Index | None = None, guards: Guards | None = None, **attrs: Any
+    ) -> Any:
         """Add an op that has indices, with the run-time values that they use as its last operands."""
         needed = [each for each in guards or () if not each[0].is_within(each[1], self.ranges)]
         indices = [*([] if at is None else [at]), *(index for index, _ in needed)]
@@ -206,7 +208,9 @@ class Elements:
     def _gather(self, node: Instruction, place: Place) -> Value:
         x, *index_ids = node.args
         rank = self.type(index_ids[0]).ndim
-        found = self.checked(self.type(x).shape, index_ids, Place(place.indices[:rank], place.guards), node.attrs["mode"])
+        found = self.checked(
+            self.type(x).shape, index_ids, Place(place.indices[:rank], place.guards), node.attrs["mode"]
+        )
         return self.element(x, Place(found.indices + place.indices[rank:], found.guards))
 
     def block_starts(self, whole: Type, block: Type, start_ids: Sequence[int]) -> Indices:

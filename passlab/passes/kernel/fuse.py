@@ -11,14 +11,9 @@ from __future__ import annotations
 
 from passlab.core import Module, Node, Rebuilder, Region, Value
 from passlab.core.ir import Instruction
-from passlab.core.op import OPS
+from passlab.passes.graph.patterns import holds_graph
 
 from .placement import Placement, is_splat, place
-
-
-def holds_graph(instruction: Instruction) -> bool:
-    """Whether its regions hold whole-array ops, as those of control flow do."""
-    return not OPS[instruction.op].isolated
 
 
 def graph_regions(region: Region) -> list[Region]:
@@ -66,7 +61,9 @@ def _fusion(rebuilder: Rebuilder, members: list[Instruction], placement: Placeme
     """A member that moves here keeps its id, and a copy of one that others need too gets a new one."""
     root = members[-1]
     inner = {result for member in members for result in member.results}
-    inputs = [rebuilder.value(id) for id in dict.fromkeys(arg for each in members for arg in each.args) if id not in inner]
+    inputs = [
+        rebuilder.value(id) for id in dict.fromkeys(arg for each in members for arg in each.args) if id not in inner
+    ]
 
     def build(*parameters: Value) -> tuple[Value, ...]:
         ids = {value.id: parameter.id for value, parameter in zip(inputs, parameters, strict=True)}

@@ -17,9 +17,9 @@ from passlab.core import Module, Node, Rebuilder, UnsupportedError, Value, emit,
 from passlab.core.index import Index
 from passlab.core.ir import Instruction, Region
 from passlab.core.ops import kernel as ops
+from passlab.passes.graph.patterns import holds_graph
 
 from .elements import Elements, Indices, Place
-from .fuse import holds_graph
 from .nests import without_divisions
 from .placement import CONTRACTIONS, VIEWS, WHOLE_ARRAY, is_fusible, is_splat
 
@@ -103,7 +103,10 @@ def _kernel(region: Region, inputs: Sequence[Value]) -> tuple[Value, ...]:
 
 def _name(region: Region) -> str:
     names = [each.attrs["combiner"].name if each.op == "reduce" else each.op for each in region.body]
-    names = [{"add": "sum"}.get(name, name) if each.op == "reduce" else name for name, each in zip(names, region.body, strict=True)]
+    names = [
+        {"add": "sum"}.get(name, name) if each.op == "reduce" else name
+        for name, each in zip(names, region.body, strict=True)
+    ]
     plain = {"add", "subtract", "multiply", "fma", "convert", "where"}
     ranked = sorted(dict.fromkeys(reversed(names)), key=lambda name: (name == "constant", name in VIEWS, name in plain))
     telling = [name for name in ranked[:NAMED_OPS] if name not in VIEWS and name != "constant"] or ranked[:1]
@@ -193,7 +196,9 @@ def _rank(elements: Elements, node: Instruction, result: Value) -> None:
         if length == 1:
             return elements.store(result, Place((*outer, Index())), emit("index", at=Index()))
         positions = ops.scratch(tensor(np.int64, (count,)))
-        elements.loop([length], lambda at: elements.element(keys, Place(outer + at)), positions, op="ranking", **node.attrs)
+        elements.loop(
+            [length], lambda at: elements.element(keys, Place(outer + at)), positions, op="ranking", **node.attrs
+        )
         elements.loop([count], lambda at: elements.store(result, Place(outer + at), ops.load(positions, at[0])))
 
     elements.loop(rows, row)

@@ -11,13 +11,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Callable
 
 from passlab.core import Module, Node, Rebuilder, Region
 from passlab.core.index import Index
 from passlab.core.ir import Instruction
 from passlab.core.ops.kernel import NESTS
+from passlab.passes.graph.patterns import holds_graph
 
-from .fuse import holds_graph
 from .nests import accesses, axis_names_in, body_of, fresh_name, rewritten, walk, with_attrs, with_axes
 from .sharing import is_plain_stage, made_private, other_axes, paired_axes, points, shared, split_between
 
@@ -26,6 +27,8 @@ MAX_BUFFERS = 24  # more streams than this defeat the prefetcher
 REACH = 48  # how many nodes back a partner may be, which keeps the pass linear
 SMALL = 1 << 15  # points; work below this is not shared among threads anyway
 ENOUGH_ROWS = 8
+
+Objection = Callable[[Instruction, Instruction, dict[str, str], Instruction], str | None]
 
 
 def merge_kernels(module: Module) -> Module:
@@ -84,28 +87,40 @@ class _Merger:
         return any(arg in first.args and 2 * size >= largest for arg, size in zip(second.args, sizes[1], strict=False))
 
     def _merge(self, first: Instruction, second: Instruction) -> Instruction | str:
-        # Each value that the two take or give gets one buffer: the first kernel's, where both have one.
-        buffers = dict(zip(second.args + second.results, second.regions[0].parameters, strict=True))
-        buffers |= dict(zip(first.args + first.results, first.regions[0].parameters, strict=True))
-        one, other = (_only_stage(kernel, buffers) for kernel in (first, second))
-        other = _with_axes_apart(other, axis_names_in([one]))
-        pairs = paired_axes(one, other, {})
-        stage = shared(one, other, pairs, {})
-        if reason := _why_slower(one, other, pairs, stage):
-            return reason
-        results = []
-        for result in first.results:
-            is_internal = self.uses[result] == second.args.count(result)
-            private = made_private(stage, buffers[result]) if is_internal else None
-            stage = private or stage
-            results += [] if private else [result]
-        results += second.results
-        inputs = [id for id in dict.fromkeys(first.args + second.args) if id not in first.results]
-        region = Region(tuple(buffers[id] for id in inputs + results), (stage,), (), ())
-        words = dict.fromkeys(f"{first.attrs['name']}_{second.attrs['name']}".split("_"))
-        types = tuple(buffers[id].types[0] for id in results)
-        kernel = second._replace(args=tuple(inputs), results=tuple(results), types=types, regions=(region,))
-        return with_attrs(kernel, name="_".join(list(words)[:4]))
+        internal = {result for result in first.results if self.uses[result] == second.args.count(result)}
+        return merged_kernel(first, second, internal, _why_slower)
+
+
+def merged_kernel(
+    first: Instruction, second: Instruction, internal: set[int], objection: Objection
+) -> Instruction | str:
+    """One kernel for two, or the objection to it. Only the second uses the `internal` results of the first."""
+    # Each value that the two take or give gets one buffer: the first kernel's, where both have one.
+    buffers = dict(zip(second.args + second.results, second.regions[0].parameters, strict=True))
+    buffers |= dict(zip(first.args + first.results, first.regions[0].parameters, strict=True))
+    one, other = (_only_stage(kernel, buffers) for kernel in (first, second))
+    other = _with_axes_apart(other, axis_names_in([one]))
+    pairs = paired_axes(one, other, {})
+    stage = shared(one, other, pairs, {})
+    if reason := objection(one, other, pairs, stage):
+        return reason
+    results = []
+    for result in first.results:
+        private = made_private(stage, buffers[result]) if result in internal else None
+        stage = private or stage
+        results += [] if private else [result]
+    results += second.results
+    inputs = [id for id in dict.fromkeys(first.args + second.args) if id not in first.results]
+    region = Region(tuple(buffers[id] for id in inputs + results), (stage,), (), ())
+    words = dict.fromkeys(f"{first.attrs['name']}_{second.attrs['name']}".split("_"))
+    types = tuple(buffers[id].types[0] for id in results)
+    kernel = second._replace(args=tuple(inputs), results=tuple(results), types=types, regions=(region,))
+    return with_attrs(kernel, name="_".join(list(words)[:4]))
+
+
+def is_single_stage(kernel: Instruction) -> bool:
+    body = kernel.regions[0].body
+    return len(body) == 1 and is_plain_stage(body[0]) and not body[0].results
 
 
 def _needs(instruction: Instruction, earlier: list[Instruction]) -> bool:
@@ -118,7 +133,7 @@ def _obstacle(first: Instruction, second: Instruction) -> str | None:
         (region,) = kernel.regions
         if kernel.attrs["updates"]:
             return "one updates an array in place"
-        if len(region.body) != 1 or not is_plain_stage(region.body[0]) or region.body[0].results:
+        if not is_single_stage(kernel):
             return "one is not a single stage"
         if "contract" in region.ops:
             return "one is a matmul or a convolution, which has its own template"
@@ -160,7 +175,9 @@ def _why_slower(one: Instruction, other: Instruction, pairs: dict[str, str], mer
     sides = (one, list(pairs.values())), (other, list(pairs))
     loops_before = max(1 if other_axes(stage, names) else _inner_loops(stage) for stage, names in sides)
     walkers = [stage for stage, names in sides if other_axes(stage, names) or _inner_loops(stage)]
-    if not any(other_axes(stage, names) for stage, names in sides) or (len(walkers) == 2 and _inner_loops(merged) <= loops_before):
+    if not any(other_axes(stage, names) for stage, names in sides) or (
+        len(walkers) == 2 and _inner_loops(merged) <= loops_before
+    ):
         return None
     if not pairs:
         return "no axis lines up, as one needs all that the other makes"

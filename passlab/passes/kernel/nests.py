@@ -42,25 +42,30 @@ def body_of(nest: Instruction) -> tuple[Instruction, ...]:
     return nest.regions[0].body
 
 
+def inside(nest: Instruction, ranges: Ranges) -> Ranges:
+    return {**ranges, **dict(nest.attrs.get("axes", ()))}
+
+
 def walk(statements: Statements, ranges: Ranges) -> Iterator[tuple[Instruction, Ranges]]:
     """Each statement at any depth, with the ranges of the axes round it."""
     for statement in statements:
         yield statement, ranges
-        if statement.op in NESTS:
-            yield from walk(body_of(statement), {**ranges, **dict(statement.attrs["axes"])})
+        if statement.regions:
+            yield from walk(body_of(statement), inside(statement, ranges))
 
 
 def accesses(statements: Statements, ranges: Ranges) -> list[Access]:
     return [Access(each, known) for each, known in walk(statements, ranges) if each.op in ("load", *WRITERS)]
 
 
-def rewritten(statements: Statements, ranges: Ranges, change: Callable[[Instruction, Ranges], Instruction]) -> list[Instruction]:
+def rewritten(
+    statements: Statements, ranges: Ranges, change: Callable[[Instruction, Ranges], Instruction]
+) -> list[Instruction]:
     """The statements after `change` has seen each, at any depth. It sees a nest after the nest's body."""
     changed = []
     for statement in statements:
-        if statement.op in NESTS:
-            inner = {**ranges, **dict(statement.attrs["axes"])}
-            statement = with_body(statement, rewritten(body_of(statement), inner, change))
+        if statement.regions:
+            statement = with_body(statement, rewritten(body_of(statement), inside(statement, ranges), change))
         changed.append(change(statement, ranges))
     return changed
 

@@ -36,6 +36,7 @@ class Read(NamedTuple):
     count: int  # elements
     depth: int  # nodes between the value and the kernel's result
     in_order: bool  # only elementwise ops and reshapes lie between them
+    part: int = 0  # of a concatenation, each of which is a stage of its own
 
 
 Reads = dict[tuple[int, int], Read]  # by the id of the kernel's result, and a number for the views between them
@@ -70,7 +71,7 @@ class _Placer:
         self.in_memory.update(dict.fromkeys(region.outputs, "it is an output"))
         self.reads: defaultdict[int, Reads] = defaultdict(dict)
         self.paths: dict[tuple[int, object], int] = {}
-        self.with_loop: dict[int, str] = {}  # for each root, the long loop that its kernel has taken in
+        self.with_loop: dict[tuple[int, int], str] = {}  # the long loop that each root and part has taken in
         self.costs = self._estimate_costs()
 
     def shape(self, id: int) -> tuple[int, ...]:
@@ -122,7 +123,7 @@ class _Placer:
                 if reads:
                     self.placement.reasons[name] = reason, next(iter(reads))[0]
                 if instruction.op in LOOPS:
-                    self.with_loop[name] = instruction.op
+                    self.with_loop[name, 0] = instruction.op
                 reads = {(name, 0): Read(instruction.types[0].size, 0, True)}
             self._read_operands(instruction, reads)
         return self.placement
@@ -158,10 +159,10 @@ class _Placer:
             return None
         if not read.in_order:
             return "its user takes it in another order than the one that suits its loop"
-        earlier = self.with_loop.get(root)
-        if earlier and CONTRACTIONS & {earlier, instruction.op} and self.definitions[root].op != "concatenate":
+        earlier = self.with_loop.get((root, read.part))
+        if earlier and CONTRACTIONS & {earlier, instruction.op}:
             return f"its user's kernel already has a {earlier}, and registers for only one"
-        self.with_loop[root] = instruction.op
+        self.with_loop[root, read.part] = instruction.op
         return None
 
     def _terms(self, instruction: Instruction) -> int:
@@ -188,7 +189,8 @@ class _Placer:
                     count = min(count, size) if op in ("pad", "gather") else size
                 key = root, path if same_place else self.paths.setdefault((path, step), len(self.paths) + 1)
                 depth = max(read.depth + 1, self.reads[arg].get(key, read).depth)
-                self.reads[arg][key] = Read(count, depth, read.in_order and in_order)
+                part = position if op == "concatenate" else read.part
+                self.reads[arg][key] = Read(count, depth, read.in_order and in_order, part)
 
     def _keep_update_apart(self, instruction: Instruction) -> None:
         """To update an array in place, the kernel must not read it."""

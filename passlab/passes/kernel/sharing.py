@@ -105,6 +105,8 @@ def _joined_to_earlier(body: list[Instruction], position: int, ranges: Ranges) -
         first = body[earlier]
         if not is_plain_stage(first) or points(first) != points(second) or set(first.results) & set(second.uses):
             continue
+        if "contract" in first.regions[0].ops | second.regions[0].ops:
+            continue  # a product keeps a loop of its own, for the matmul template
         pairs = paired_axes(first, second, ranges)
         if len(pairs) == len(first.attrs["axes"]) == len(second.attrs["axes"]):
             sides = split_between(first, body[earlier + 1 : position], second, _statement_needs)
@@ -168,7 +170,9 @@ def forwarded(region: Region, outer: dict[tuple[Any, ...], int]) -> Region:
                 aliases[statement.results[0]] = earlier
                 continue
         body.append(statement)
-    return Region(region.parameters, tuple(body), tuple(aliases.get(id, id) for id in region.outputs), region.output_types)
+    return Region(
+        region.parameters, tuple(body), tuple(aliases.get(id, id) for id in region.outputs), region.output_types
+    )
 
 
 def made_private(stage: Instruction, buffer: Instruction) -> Instruction | None:
@@ -195,7 +199,9 @@ def made_private(stage: Instruction, buffer: Instruction) -> Instruction | None:
     return with_body(private, (scratch, *body_of(private)))
 
 
-def _edited(nest: Instruction, ranges: Ranges, buffer: int, move: Callable[[Index, Ranges], Index] | None) -> Instruction:
+def _edited(
+    nest: Instruction, ranges: Ranges, buffer: int, move: Callable[[Index, Ranges], Index] | None
+) -> Instruction:
     """With each access to the buffer moved, or else removed."""
     ranges, body = {**ranges, **dict(nest.attrs["axes"])}, []
     for statement in body_of(nest):

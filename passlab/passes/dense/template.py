@@ -1,0 +1,163 @@
+"""The loops of the matmul template, from the register tile outwards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from passlab.core import Value, constant, tensor
+from passlab.core.combiners import as_combiner
+from passlab.core.index import Index
+from passlab.core.ops import kernel as ops
+from passlab.core.ops.kernel import Guards
+from passlab.core.target import Target
+
+from . import packing
+from .packing import Left, Right
+from .products import Product
+from .tiles import Tile, blocks, choose_tile, even_block
+from .writer import Point, Writer
+
+PARALLEL_WORK = 1 << 18  # multiply-adds; less is over before another thread can start
+ENOUGH_TASKS = 8
+STREAMS = 16  # rows of a large unpacked factor that are read side by side; the prefetcher follows this many
+
+
+class Plan(NamedTuple):
+    """How a stage will be written, once the kernels that it needs first are there."""
+
+    description: str
+    write: Callable[[], None]
+
+
+def sum_of_products(writer: Writer, inner: Mapping[str, int], factors: Callable[[Point], Any]) -> Value:
+    return writer.over(inner, factors, op="contract")
+
+
+def register_tile(writer: Writer, tile: Tile, build: Callable[[Index, Index], None]) -> None:
+    sizes = {"row": tile.rows, "lane": tile.columns}
+    writer.loop(sizes, build, tile=sizes)
+
+
+def epilogue(
+    writer: Writer, product: Product, batch: Point, row: Index, column: Index, total: Value, *guards: Any
+) -> None:
+    point = {**batch, **writer.spread(row, product.rows), **writer.spread(column, product.columns)}
+    inside: Guards = ((row, product.m), (column, product.n), *guards)
+    writer.copy(product.epilogue, point, inside, {product.total: total})
+
+
+def multiply_tile(
+    writer: Writer, product: Product, tile: Tile, left: Left, right: Right, batch: Point, rows: Index, panel: Index
+) -> None:
+    """One tile of the result. Rows past the end compute the first rows again, and store nothing."""
+
+    def element(row: Index, lane: Index) -> None:
+        row += rows * tile.rows
+        point = {**batch, **writer.spread(row, product.rows, wrap=True)}
+        total = sum_of_products(
+            writer, product.inner, lambda k: (left({**point, **k}), right({**batch, **k}, panel, lane))
+        )
+        epilogue(writer, product, batch, row, panel * tile.columns + lane, total)
+
+    register_tile(writer, tile, element)
+
+
+def is_parallel(product: Product) -> bool:
+    return product.batches * product.m * product.n * product.k >= PARALLEL_WORK
+
+
+def plan(writer: Writer, product: Product, target: Target) -> Plan:
+    itemsize = product.dtype.itemsize
+    tile = choose_tile(product.m, product.n, product.k, itemsize, target)
+    row_tiles, panels = blocks(product.m, tile.rows), blocks(product.n, tile.columns)
+    left = packing.left_factor(writer, product, product.batch, tile)
+    along_memory = packing.column_stride(product) == 1
+    fits_l2 = 2 * product.k * product.n * itemsize <= target.l2_bytes
+    if packing.is_compact(product, tile, target) and not writer.is_constant(product.right):
+        right, how = packing.in_place_right(writer, product, tile), "read in place"
+    elif writer.is_constant(product.right) or not along_memory:
+        right, how = packing.packed_right(writer, product, tile, product.batch), "packed first"
+    elif row_tiles <= 3 and not fits_l2 and len(product.inner) == 1:
+        return _streamed(writer, product, tile, left, target)
+    elif row_tiles <= 3:
+        right, how = packing.in_place_right(writer, product, tile), "read in place"
+    elif product.batches * panels >= ENOUGH_TASKS and product.batches * panels % 2 == 0:
+        return _panel_tasks(writer, product, tile, left, target)
+    else:
+        right, how = packing.packed_right(writer, product, tile, product.batch), "packed first"
+    # A block of rows stays in L2 while the panels pass, unless all the panels do.
+    block = 1 if fits_l2 else even_block(row_tiles, _row_tiles_in_cache(product, tile, target))
+
+    def task(point: dict[str, Index]) -> None:
+        rows, panel = point.pop("block") * block + point.pop("rows"), point.pop("panel")
+        multiply_tile(writer, product, tile, left, right, point, rows, panel)
+
+    sizes = {**product.batch, "block": blocks(row_tiles, block), "panel": panels, "rows": block}
+    return Plan(f"{tile} tiles, {how}", lambda: writer.over(sizes, task, parallel=is_parallel(product)))
+
+
+def _row_tiles_in_cache(product: Product, tile: Tile, target: Target) -> int:
+    """A left factor comes at a few bytes a cycle, which the L3 cache can give: a block may be larger than L2."""
+    return max(2 * target.l2_bytes // (tile.rows * product.k * product.dtype.itemsize), 16)
+
+
+def _panel_tasks(writer: Writer, product: Product, tile: Tile, left: Left, target: Target) -> Plan:
+    row_tiles = blocks(product.m, tile.rows)
+    block = even_block(row_tiles, max(_row_tiles_in_cache(product, tile, target), 128))
+
+    def task(point: dict[str, Index]) -> None:
+        first, panel = point.pop("block") * block, point.pop("panel")
+        right = packing.own_panel(writer, product, tile, point, panel)
+        writer.loop(
+            {"rows": block}, lambda rows: multiply_tile(writer, product, tile, left, right, point, first + rows, panel)
+        )
+
+    sizes = {**product.batch, "block": blocks(row_tiles, block), "panel": blocks(product.n, tile.columns)}
+    return Plan(f"{tile} tiles, packed by each task", lambda: writer.over(sizes, task, parallel=is_parallel(product)))
+
+
+def _streamed(writer: Writer, product: Product, tile: Tile, left: Left, target: Target) -> Plan:
+    """Few rows and a large right factor: the time is that of reading it once, so it is read along its rows."""
+    ((axis, depth),), itemsize = product.inner.items(), product.dtype.itemsize
+    row_tiles, panels = blocks(product.m, tile.rows), blocks(product.n, tile.columns)
+    in_l1 = target.l1_bytes * 2 // 3 // (row_tiles * tile.rows * tile.columns * itemsize)
+    band = even_block(panels, max(min(in_l1, panels // 2), 1))
+    width, step = band * tile.columns, even_block(depth, STREAMS)
+    right = packing.in_place_right(writer, product, tile)
+
+    def task(point: dict[str, Index]) -> None:
+        first = point.pop("band") * band
+        sums = ops.scratch(tensor(product.dtype, (row_tiles * tile.rows, width)))
+        zero, add = constant(0, product.dtype), as_combiner("add")
+        writer.loop({"slot": sums.size}, lambda slot: ops.store(sums, slot, zero), tile={"slot": tile.columns})
+
+        def accumulate(start: Index, count: int, panel: Index, rows: Index) -> None:
+            def element(row: Index, lane: Index) -> None:
+                row += rows * tile.rows
+                at = {**point, **writer.spread(row, product.rows, wrap=True)}
+
+                def factors(k: Point) -> tuple[Value, Value]:
+                    return left({**at, axis: start + k[axis]}), right(
+                        {**point, axis: start + k[axis]}, first + panel, lane
+                    )
+
+                total = sum_of_products(writer, {axis: count}, factors)
+                ops.store(sums, row * width + panel * tile.columns + lane, total, combiner=add)
+
+            register_tile(writer, tile, element)
+
+        tiles = {"panel": band, "rows": row_tiles}
+        writer.loop(
+            {"step": depth // step, **tiles}, lambda at, *rest: accumulate(at * step, step, *rest), ordered=True
+        )
+        if depth % step:
+            writer.loop(tiles, lambda *rest: accumulate(Index.of(depth - depth % step), depth % step, *rest))
+
+        def finish(row: Index, column: Index) -> None:
+            epilogue(writer, product, point, row, first * tile.columns + column, ops.load(sums, row * width + column))
+
+        writer.loop({"row": product.m, "column": width}, finish, tile={"column": tile.columns})
+
+    sizes = {**product.batch, "band": blocks(panels, band)}
+    return Plan(f"{tile} tiles, streamed", lambda: writer.over(sizes, task, parallel=is_parallel(product)))
