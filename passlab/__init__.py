@@ -1,5 +1,7 @@
 """passlab: a tensor compiler that you can single-step."""
 
+import sys
+
 from passlab import nn
 from passlab.api import debug, fuzz, open
 from passlab.compiler import compile, jit, load, trace
@@ -28,3 +30,15 @@ from passlab.frontends.buffer_builder import BufferBuilder
 from passlab.pipelines import pipeline
 
 __version__ = "0.1.0"
+
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext passlab` adds the `%%passlab` cell magic."""
+    from passlab.viz.magic import register
+
+    register(shell)
+
+
+# In a notebook, the first use of the magic loads it.
+if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
+    _shell.magics_manager.register_lazy("passlab", "passlab")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from passlab.core.errors import Error
-from passlab.core.events import KINDS
+from passlab.core.events import KINDS, LISTENER
 from passlab.core.graph import as_values, constant, current_graph, full
 from passlab.core.ir import Module, Node
 from passlab.core.op import OPS
@@ -71,11 +71,19 @@ def rewriting() -> Rebuilder:
 
 def apply_rules(module: Module, rules: Sequence[Rule], repeat: bool = False, **options: Any) -> Module:
     """Offer each node to the rules in turn, until one replaces it. With `repeat`, go on until nothing changes."""
-    while True:
-        rewritten = _sweep(module, rules, options)
-        if rewritten is module or not repeat:
-            return rewritten
+    sweep = functools.partial(_sweep, rules=rules, options=options)
+    return until_unchanged(sweep, module) if repeat else sweep(module)
+
+
+def until_unchanged(sweep: Callable[[Module], Module], module: Module) -> Module:
+    """Repeat a sweep. The last one is offered every node that stays, so only its declines are kept."""
+    listener = LISTENER.get()
+    declines = listener.declines if listener else []
+    earlier = len(declines)
+    while (rewritten := sweep(module)) is not module:
         module = rewritten
+        del declines[earlier:]
+    return module
 
 
 def _sweep(module: Module, rules: Sequence[Rule], options: Mapping[str, Any]) -> Module:

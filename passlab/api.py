@@ -1,0 +1,83 @@
+"""The public calls that start the debugger."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from passlab.compiler import Options, sources
+from passlab.core.errors import Error
+from passlab.core.events import PASS_SECONDS
+from passlab.frontends.trees import flatten
+
+if TYPE_CHECKING:
+    from passlab.debugger.progress import Progress
+    from passlab.debugger.recording import Recording
+
+
+def debug(source: Any, /, *args: Any, pass_seconds: float | None = PASS_SECONDS, **options: Any) -> Recording:
+    """Record how `jit` compiles a source for these arguments. The options are those of `jit`.
+
+    A pass that raises, does not end or leaves broken IR ends the recording, and `blame` names it. A pass of your
+    own may run for `pass_seconds`; give None to step through one in a Python debugger.
+    """
+    from passlab.debugger.origin import origin_of
+    from passlab.debugger.recording import Recording
+
+    inherited = vars(source.options) if hasattr(source, "passlab_given") else {}
+    checked = Options.of({**inherited, **options})
+    if pass_seconds is not None and not (isinstance(pass_seconds, int | float) and pass_seconds > 0):
+        raise Error(f"pass_seconds is a positive number or None, not {pass_seconds!r}")
+    opened = sources.open_source(source, checked)
+    if not args and not sources.is_function(getattr(source, "passlab_given", source)):
+        from passlab.debugger.inputs import random_arrays
+
+        args = tuple(random_arrays(opened.load().body.parameter_types))
+    call = opened.accept_call(args, {})
+    traced = opened.trace(*call)
+    arrays = _copies(sources.input_arrays(traced, flatten(call)[0]))
+    origin = None if checked.outputs else origin_of(source, call[0], traced)
+    return Recording.of(traced.module, arrays, checked, origin, pass_seconds=pass_seconds)
+
+
+def open(path: str | os.PathLike[str], /, *args: Any, pipeline: Any = None) -> Recording:
+    """The recording in a `.passlab` file. Opening one runs no code.
+
+    `args` replace the saved inputs. With a `pipeline`, the saved program is compiled again, so that all the
+    questions that need live passes can be asked.
+    """
+    from passlab.core.evaluate import checked_inputs
+    from passlab.debugger.storage import load
+
+    recording = load(Path(path))
+    if args:
+        recording.args, recording.results = tuple(checked_inputs(recording.module, args)), {}
+    return recording if pipeline is None else recording.rerun(pipeline)
+
+
+def fuzz(
+    pipeline: Any = "cpu",
+    *,
+    seed: int = 0,
+    seconds: float = 60,
+    programs: int | None = None,
+    native: bool = True,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Recording | None:
+    """Check random programs on a pipeline, and give the reduced recording of the first fault, or None.
+
+    The programs favour the ops that your own rules match. It stops after `seconds`, or after so many `programs`.
+    """
+    from passlab.debugger.fuzz.search import search
+
+    return search(Options.of({**options, "pipeline": pipeline}), seed, seconds, programs, native, progress)
+
+
+def _copies(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The caller may go on to change the arrays, and the recording must not."""
+    return [np.array(each, order="C") for each in arrays]

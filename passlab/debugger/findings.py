@@ -1,0 +1,226 @@
+"""Compare a step's result with its input, on one set of inputs.
+
+Each replaced value is computed afresh from the old run's values, and judged against the expression that it replaces.
+So a fault is seen where it is made, even if a sum would hide it, and nothing that merely follows from a rounding is
+ever looked at. Where values cannot be paired, as among buffers, whole runs are compared.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from passlab.core.errors import Error, LimitError, UnsupportedError
+from passlab.core.evaluate import Arrays, Machine
+from passlab.core.events import Rewrite
+from passlab.core.ir import Instruction, Module, Node
+from passlab.core.numerics import REWRITE_SLACK
+from passlab.core.op import OPS
+from passlab.core.text.printer import format_value
+from passlab.debugger.align import Alignment
+from passlab.debugger.judge import Difference, Expression, Tolerance, Verdict, judge, worst
+from passlab.debugger.pairing import Cone, Pair, Pairing
+from passlab.debugger.runs import Rehearsal, Run, Values, all_same, evaluate
+from passlab.debugger.shaking import Shake, Shaken, Wide, has_hidden_sums
+from passlab.debugger.snapshot import same_instruction
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    difference: Difference | None = None
+    problem: str = ""  # what went wrong, where that is not a difference of values
+    suspects: Sequence[Rewrite] = ()  # the rewrites that had a part in the value
+    node: Node | None = None  # its old node
+
+
+SAME = Finding("same")
+
+
+def compare(
+    old: Run, after: Module, rewrites: Sequence[Rewrite], tick: Callable[[], None] = lambda: None
+) -> tuple[Finding, Run]:
+    """What a step did to the values of a run, and the run of its result."""
+    if old.error:
+        new = evaluate(after, old.inputs, old, tick=tick)
+        if isinstance(old.error, IndexError) and isinstance(new.error, IndexError):
+            return SAME, new
+        return Finding("unchecked", problem=f"its input does not run: {old.error}"), new
+    if rewrites or old.module.level == "buffer" or after.level == "buffer":
+        local = _Comparison(old, after, rewrites, tick).finding()
+        new = evaluate(after, old.inputs, old, tick=tick)
+    else:
+        new = evaluate(after, old.inputs, old, tick=tick)
+        alignment = Alignment(old, new)
+        local = _Comparison(old, alignment.module, (), tick).finding()
+        if local and local.verdict == "wrong" and alignment.first_stray(local.node):
+            local = Finding("wrong", local.difference, local.problem, node=alignment.first_stray(local.node))
+    if local and (local.verdict == "wrong" or (local.verdict == "rounding" and not _is_endless(new))):
+        return local, new
+    if new.error:
+        return _failed(new.error, rewrites), new
+    return compare_whole(old, new.observed, rewrites, _shake_for(rewrites, after)), new
+
+
+def compare_whole(old: Run, observed: Mapping[str, np.ndarray], rewrites: Sequence[Rewrite], shake: Shake) -> Finding:
+    """Judge all that a caller can see. With no rewrites, the change counts as an approximate one."""
+    if forms := _mismatch(old.observed, observed):
+        return Finding("wrong", problem=forms, suspects=rewrites)
+
+    def shaken(trial: int) -> list[np.ndarray]:
+        return list(Shaken(old.module, old, shake, trial).observe(old.inputs).values())
+
+    expands = any(map(has_hidden_sums, old.module.body.walk()))
+    expression = Expression(list(old.observed), list(old.observed.values()), None, shaken, expands)
+    tolerance = _tolerance(rewrites, old.module, own_limit=False)
+    difference = judge(expression, [observed[label] for label in old.observed], tolerance)
+    return Finding(difference.verdict, difference, suspects=rewrites) if difference else SAME
+
+
+def _mismatch(old: Mapping[str, np.ndarray], new: Mapping[str, np.ndarray]) -> str:
+    for label in (*old, *new):
+        if label not in old or label not in new:
+            return f"{label} is {'new' if label in new else 'missing'}"
+        want, got = (f"{each[label].dtype}{list(each[label].shape)}" for each in (old, new))
+        if want != got:
+            return f"{label} is {got}, not {want}"
+    return ""
+
+
+def _is_endless(run: Run) -> bool:
+    return run.error is not None and not isinstance(run.error, IndexError)
+
+
+def _failed(error: Exception, suspects: Sequence[Rewrite], node: Node | None = None) -> Finding:
+    if isinstance(error, UnsupportedError | LimitError | MemoryError):
+        return Finding("unchecked", problem=f"its result cannot be evaluated: {error}")
+    return Finding("wrong", problem=f"its result fails when it runs: {error}", suspects=suspects, node=node)
+
+
+def _tolerance(rewrites: Sequence[Rewrite], module: Module, own_limit: bool = True) -> Tolerance:
+    inexact = [each for each in rewrites if each.kind != "exact"]
+    ulps = inexact[0].ulps if own_limit and len(inexact) == 1 else None
+    return Tolerance(bool(rewrites) and not inexact, ulps, module.fast_math, module.flush_denormals)
+
+
+def _shake_for(rewrites: Sequence[Rewrite], after: Module) -> Shake:
+    limits = {each.rule: each.ulps or 0 for each in rewrites}
+    approximates = not rewrites or any(each.kind == "approximate" for each in rewrites)
+
+    def was_changed(instruction: Instruction) -> bool:
+        twin = after.definitions.get(instruction.results[0])
+        return approximates and (twin is None or not same_instruction(twin, instruction))
+
+    return Shake(max(REWRITE_SLACK, sum(limits.values())), moves_in_kernel=was_changed)
+
+
+class _Comparison:
+    """Judges each replaced value, in the region where it lives."""
+
+    def __init__(self, old: Run, after: Module, rewrites: Sequence[Rewrite], tick: Callable[[], None]) -> None:
+        self.old, self.before, self.after, self.tick = old, old.module, after, tick
+        self.pairing = Pairing(old.module, after, rewrites)
+        self.findings: list[Finding] = []
+        self.is_complete = True
+
+    def finding(self) -> Finding | None:
+        """None if the pairs do not tell the whole story."""
+        if self.pairing.pairs is None:
+            return None
+        inner = dict(self.pairing.pairs)
+        top = inner.pop(self.before.body)
+        if inner:
+            hooks = {region: functools.partial(self._judge_all, pairs) for region, pairs in inner.items()}
+            evaluate(self.before, self.old.inputs, self.old, hooks, self.tick)
+        with np.errstate(all="ignore"):
+            self._judge_all(top, self.old.values)
+        if wrong := [each for each in self.findings if each.verdict == "wrong"]:
+            return min(wrong, key=lambda each: each.suspects[0].number if each.suspects else 0)
+        if not self.is_complete:
+            return None
+        largest = worst([each.difference for each in self.findings])
+        return next((each for each in self.findings if each.difference is largest), SAME)
+
+    def _judge_all(self, pairs: Sequence[Pair], values: Values) -> None:
+        computed: Values = {}  # the new nodes' values, which pairs may share
+        for pair in pairs:
+            if self.findings and self.findings[-1].verdict == "wrong":
+                return
+            self.tick()
+            cone = self.pairing.new_cone(pair, values)
+            if cone is None:
+                self.is_complete = False
+            elif finding := self._judge(pair, cone, values, computed):
+                self.findings.append(finding)
+
+    def _judge(self, pair: Pair, new: Cone, values: Values, computed: Values) -> Finding | None:
+        wanted = [values[id] for id in pair[0]]
+        failure, got = None, wanted
+        try:
+            got = self._new_values(pair, new, values, computed)
+            if all_same(wanted, got):
+                return None
+        except (Error, IndexError, MemoryError) as error:
+            failure = error
+        old = self.pairing.old_cone(pair, new.leaves)
+        suspects = self.pairing.rewrites_in(pair, old.nodes + new.nodes)
+        node = Node(self.before, self.before.definition(pair[0][0]))
+        if failure:
+            finding = _failed(failure, suspects, node)
+            self.is_complete &= finding.verdict == "wrong"
+            return finding
+        expression = self._expression(pair, old, values, _shake_for(suspects, self.after))
+        tolerance = _tolerance(
+            suspects, self.before, own_limit=all(each.node == node for each in suspects if each.ulps is not None)
+        )
+        difference = judge(expression, got, tolerance) if all(each.size for each in (*wanted, *got)) else None
+        return difference and Finding(difference.verdict, difference, suspects=suspects, node=node)
+
+    def _new_values(self, pair: Pair, cone: Cone, values: Values, computed: Values) -> list[np.ndarray]:
+        machine = _loaded(Rehearsal(self.after, self.old), self.before, cone, values)
+        for node in cone.nodes:
+            results = self.old.recall(node, machine.values)
+            if results is None and node.results[0] in computed:
+                results = tuple(computed[id] for id in node.results)
+            if results is None:
+                results = machine.compute(node, [machine.values[arg] for arg in node.args])
+                olds = [values.get(id) for id in node.results]
+                results = tuple(
+                    a if a is not None and all_same([a], [b]) else b for a, b in zip(olds, results, strict=True)
+                )
+                if values is self.old.values:
+                    self.old.remember(node, machine.values, results)
+            computed.update(zip(node.results, results, strict=True))
+            machine.values.update({id: computed[id] for id in node.results if id in pair[1] or id not in cone.leaves})
+            machine.types.update(zip(node.results, node.types, strict=True))
+        return [machine.values[id] for id in pair[1]]
+
+    def _expression(self, pair: Pair, cone: Cone, values: Values, shake: Shake) -> Expression:
+        def rerun(machine: Machine) -> Arrays:
+            _loaded(machine, self.before, cone, values)
+            for node in cone.nodes:
+                machine.execute(node)
+            return tuple(machine.values[id] for id in pair[0])
+
+        def shaken(trial: int) -> Arrays:
+            return rerun(Shaken(self.before, self.old, shake, trial))
+
+        working = [each for each in cone.nodes if each.op != "constant"]
+        is_one_op = len(working) == 1 and OPS[working[0].op].elementwise and not OPS[working[0].op].uses_machine
+        inside = [inner for each in cone.nodes for region in each.regions for inner in region.walk()]
+        return Expression(
+            [f"the value {format_value(id, self.before.names)}" for id in pair[0]],
+            [values[id] for id in pair[0]],
+            None if inside else lambda: rerun(Wide()),
+            None if is_one_op else shaken,
+            any(map(has_hidden_sums, cone.nodes + inside)),
+        )
+
+
+def _loaded(machine: Machine, module: Module, cone: Cone, values: Values) -> Machine:
+    for id in cone.leaves:
+        machine.values[id], machine.types[id] = values[id], module.value(id).type
+    return machine

@@ -1,0 +1,215 @@
+"""Is a new value the same as the old one, a rounding of it, or wrong?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from passlab.core import numerics
+from passlab.core.errors import Error
+from passlab.core.numerics import is_inexact, same_bits, ulp_error, widen
+from passlab.debugger.shaking import STILL
+
+Verdict = Literal["same", "rounding", "wrong", "unchecked"]
+Arrays = Sequence[np.ndarray]
+
+SEVERITY: tuple[Verdict, ...] = ("same", "rounding", "unchecked", "wrong")
+TRIALS = 24  # a comparison on the edge flips in every other trial, so all of them miss it once in 2**24
+EARLY_TRIALS = 6  # enough where many elements are far out
+FAR_OUT = 100
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The worst element of a value that changed."""
+
+    verdict: Verdict
+    value: str  # which value it is, in words
+    error: float  # in ULPs
+    index: tuple[int, ...]
+    got: str
+    want: str
+    count: int  # of the elements that have this verdict
+    size: int
+    allowed: float = 0  # in ULPs, at this element
+
+    def reversed(self) -> Difference:
+        return replace(self, got=self.want, want=self.got)
+
+    def __str__(self) -> str:
+        place = f"{self.value} at {list(self.index)}" if self.index else self.value
+        distance = f": {self.error:.3g} ULP off" if self.error < np.inf else ""
+        limit = (
+            f", where {self.allowed:.3g} are allowed" if distance and self.verdict == "wrong" and self.allowed else ""
+        )
+        share = f" ({self.count:,} of {self.size:,} elements)" if self.size > 1 else ""
+        return f"{place} is {self.got}, not {self.want}{distance}{limit}{share}"
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    exact: bool = False
+    ulps: float | None = None  # a rule's own limit, in place of the old expression's bound
+    fast_math: bool = False
+    flush_denormals: bool = False
+
+
+@dataclass(frozen=True)
+class Expression:
+    """The old values, and the ways to compute them again."""
+
+    labels: Sequence[str]
+    values: Arrays
+    wide: Callable[[], Arrays] | None = None
+    shaken: Callable[[int], Arrays] | None = None  # from a trial's number. None where one op's ULP is the whole bound.
+    shakes_expansions: bool = False  # then trials are measured from the expansions' values, which may be faulty
+
+
+def judge(old: Expression, new: Arrays, tolerance: Tolerance) -> Difference | None:
+    """The worst difference, or None if every bit is kept."""
+    changed = [at for at, (a, b) in enumerate(zip(old.values, new, strict=True)) if a is not b and not same_bits(a, b)]
+    if not changed:
+        return None
+    with np.errstate(all="ignore"):
+        cases = {at: _Case(old.labels[at], old.values[at], new[at], tolerance) for at in changed}
+        if not tolerance.exact and old.wide and (tolerance.ulps is not None or any(map(_Case.is_open, cases.values()))):
+            wide = old.wide()
+            for at, case in cases.items():
+                case.hold_against(wide[at])
+        if not tolerance.exact and old.shaken:
+            _shake(old, old.shaken, cases)
+        return worst([case.difference() for case in cases.values()])
+
+
+def worst(differences: Sequence[Difference | None]) -> Difference | None:
+    """The first that is wrong, or else the largest."""
+    found = [each for each in differences if each]
+    first_wrong = next((each for each in found if each.verdict == "wrong"), None)
+    return first_wrong or max(found, key=lambda each: each.error, default=None)
+
+
+def _shake(old: Expression, shaken: Callable[[int], Arrays], cases: dict[int, _Case]) -> None:
+    still = None if old.shakes_expansions else old.values
+    for trial in range(TRIALS):
+        open_cases = {at: case for at, case in cases.items() if case.is_open()}
+        if not open_cases or (trial >= EARLY_TRIALS and any(case.is_far_out() for case in open_cases.values())):
+            return
+        try:
+            still = still or shaken(STILL)
+            values = shaken(trial)
+        except (Error, IndexError):
+            continue  # a shaken index may stray, and a shaken loop may never end
+        for at, case in open_cases.items():
+            if len(values) == len(still) and values[at].shape == still[at].shape:
+                case.widen_by(values[at], still[at])
+
+
+class _Case:
+    """One changed value, with the distance that each element has moved and the distance that it may."""
+
+    def __init__(self, label: str, want: np.ndarray, got: np.ndarray, tolerance: Tolerance) -> None:
+        want, got = np.broadcast_arrays(want, got)
+        self.label, self.shape, self.tolerance = label, want.shape, tolerance
+        self.where = np.flatnonzero(_differs(want, got))
+        self.want, self.got = self._pick(want), self._pick(got)
+        self.is_float = is_inexact(got.dtype)
+        self.reference = self.want
+        self.error = ulp_error(self.got, self.want)
+        self.changes_class = _class_of(self.want) != _class_of(self.got)
+        limit = numerics.REWRITE_SLACK if tolerance.ulps is None else tolerance.ulps
+        self.allowed = np.full(self.where.shape, float(limit if self.is_float and not tolerance.exact else 0))
+        self.excused = np.zeros(self.where.shape, bool)
+        self.trials, self.largest = 0, np.zeros(self.where.shape)
+        if self.is_float and tolerance.fast_math:
+            self.excused = ~np.isfinite(self.want) | (self.want == self.got)
+        if self.is_float and not tolerance.exact:
+            self.excused |= ~np.isfinite(self.want) & ~self.changes_class
+            if tolerance.flush_denormals:
+                tiny = numerics.float_info(got.dtype).smallest_normal
+                self.excused |= np.abs(widen(self.got) - widen(self.want)) <= 2 * float(tiny)
+
+    def _pick(self, array: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(array, self.shape).reshape(-1)[self.where]
+
+    def _is_wrong(self) -> np.ndarray:
+        wrong: np.ndarray = ~self.excused & (self.tolerance.exact | self.changes_class | (self.error > self.allowed))
+        return wrong
+
+    def is_open(self) -> bool:
+        return bool(self._is_wrong().any())
+
+    def is_far_out(self) -> bool:
+        far = self._is_wrong() & (self.error > FAR_OUT * self.allowed)
+        return bool(self.is_float and far.sum() > max(FAR_OUT, self.where.size // 2))
+
+    def hold_against(self, wide: np.ndarray) -> None:
+        """Measure from the wide value. Without a limit of the rule's own, the old value will do where it is nearer."""
+        if self.is_float:
+            wide = self._pick(wide)
+            error = ulp_error(self.got, wide)
+            better = np.isfinite(wide) & ((error < self.error) | (self.tolerance.ulps is not None))
+            self.error, self.reference = (
+                np.where(better, error, self.error),
+                np.where(better, wide, widen(self.reference)),
+            )
+            # A result within the limit of the largest float may fall on either side of it.
+            largest = float(numerics.float_info(self.got.dtype).max)
+            on_edge = np.abs(np.abs(wide) - largest) <= self.allowed * numerics.ulp(largest, self.got.dtype)
+            near = np.where(
+                np.isinf(self.got), np.sign(widen(self.got).real) == np.sign(wide.real), error <= self.allowed
+            )
+            self.excused |= on_edge & near
+
+    def widen_by(self, shaken: np.ndarray, still: np.ndarray) -> None:
+        shaken, still = self._pick(shaken), self._pick(still)
+        moved = ulp_error(shaken, still)
+        if not self.is_float:
+            self.allowed = np.maximum(self.allowed, 2 * moved)
+            return
+        self.excused |= self.changes_class & (_class_of(shaken) != _class_of(still))
+        if self.tolerance.ulps is None:
+            moved = np.abs(widen(shaken) - widen(still)) / numerics.ulp(self.reference, self.got.dtype)
+            self.allowed = np.maximum(self.allowed, np.where(np.isfinite(moved), moved, 0))
+            # Next to a pole, every shake makes the value far smaller, though a slighter one could make it anything.
+            self.trials += 1
+            self.largest = np.fmax(self.largest, np.abs(widen(shaken)) / np.abs(widen(still)))
+            if self.trials == EARLY_TRIALS:
+                self.excused |= (self.largest > 0) & (self.largest < 0.5)
+
+    def difference(self) -> Difference:
+        wrong = self._is_wrong()
+        chosen = wrong if wrong.any() else np.ones_like(wrong)
+        errors = np.where(self.changes_class, np.inf, np.maximum(self.error, self.tolerance.exact))
+        at = int(np.argmax(np.where(chosen, errors, -1)))
+        want = (
+            numerics.round_to(self.reference[at], self.got.dtype)[()] if not self.changes_class[at] else self.want[at]
+        )
+        return Difference(
+            "wrong" if wrong.any() else "rounding",
+            self.label,
+            float(errors[at]),
+            tuple(map(int, np.unravel_index(self.where[at], self.shape))),
+            str(self.got[at]),
+            str(want),
+            int(chosen.sum()),
+            int(np.prod(self.shape)),
+            float(self.allowed[at]),
+        )
+
+
+def _differs(first: np.ndarray, second: np.ndarray) -> Any:
+    if first.dtype.kind == "c":
+        return _differs(first.real, second.real) | _differs(first.imag, second.imag)
+    if not is_inexact(first.dtype):
+        return first != second
+    return ((first != second) | (np.signbit(first) != np.signbit(second))) & ~(np.isnan(first) & np.isnan(second))
+
+
+def _class_of(array: np.ndarray) -> np.ndarray:
+    """0 for a finite number, 1 or -1 for an infinity and 2 for NaN. A complex number is finite or it is not."""
+    if array.dtype.kind == "c" or not is_inexact(array.dtype):
+        return 2 * ~np.isfinite(array)
+    return np.where(np.isnan(array), 2, np.isinf(array) * np.where(np.signbit(array), -1, 1))

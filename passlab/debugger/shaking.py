@@ -1,0 +1,191 @@
+"""How far may an expression's value honestly move? Evaluate it with each rounding made worse, and see.
+
+Each result that was rounded is moved by the tolerance: so many ULPs of itself, or for a sum, of the sum of its terms'
+sizes. What follows from that is measured, not derived, so the same code bounds a formula, a loop and a kernel, and
+it finds the comparisons that may flip.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from passlab.core import numerics
+from passlab.core.evaluate import Arrays, Machine
+from passlab.core.graph import Graph
+from passlab.core.ir import Instruction, Module
+from passlab.core.numerics import float_info, is_inexact, round_to, widen
+from passlab.core.op import OPS
+from passlab.debugger.runs import Rehearsal, Run
+
+STILL = -1  # the number of the trial in which nothing moves
+COHERENT_TRIALS = 2  # the first moves everything up and the second down; in the others, each element goes its own way
+
+
+@dataclass(frozen=True)
+class Shake:
+    """What moves, and how far."""
+
+    ulps: float = numerics.REWRITE_SLACK
+    # The ULPs for a sum or a contraction of so many terms, where they differ from `ulps`.
+    sum_ulps: Callable[[int], float] | None = None
+    contraction_ulps: float = 0
+    # Whether a node inside a kernel moves; sums always do. Polynomials there play tricks with bits, which a shake
+    # would turn into rubbish that excuses anything.
+    moves_in_kernel: Callable[[Instruction], bool] = lambda instruction: False
+
+
+class Shaken(Rehearsal):
+    def __init__(self, module: Module, earlier: Run | None, shake: Shake, trial: int) -> None:
+        super().__init__(module, earlier)
+        self.shake, self.trial = shake, trial
+        self.random = np.random.default_rng(trial - STILL)
+        self.terms: dict[int, np.ndarray] = {}  # for a sum or a product of single ops: the sum of its terms' sizes
+
+    def nested(self) -> Machine:
+        inner = Shaken(self.module, self.earlier, self.shake, self.trial)
+        inner.weights, inner.draws, inner.random, inner.within = self.weights, self.draws, self.random, self.within
+        return inner
+
+    def compute(self, instruction: Instruction, operands: Sequence[np.ndarray]) -> Arrays:
+        op = OPS[instruction.op]
+        if has_hidden_sums(instruction):
+            expand: Any = op.expansion
+            with Graph() as graph:
+                region = graph.region(self.operand_types(instruction), lambda *each: expand(*each, **instruction.attrs))
+            return self.nested().run(region, *operands)
+        results = super().compute(instruction, operands)
+        if self.trial == STILL or op.uses_machine or not results or not is_inexact(results[0].dtype):
+            return results
+        combiner = instruction.attrs.get("combiner")
+        if op.contraction or (combiner and combiner.rounds(results[0].dtype)):
+
+            def merge(*terms: np.ndarray) -> Arrays:
+                return Machine.compute(self, instruction, terms)
+
+            return (self._shaken_merge(results[0], merge, operands, combiner == "multiply", op.contraction),)
+        if not rounds(instruction, operands) or (self.in_kernel and not self.shake.moves_in_kernel(instruction)):
+            return results
+        return tuple(self._shaken_element(instruction, operands, result) for result in results)
+
+    def combine(self, instruction: Instruction, combiner: str, merge: Callable[..., Arrays], *terms: Any) -> Arrays:
+        results = super().combine(instruction, combiner, merge, *terms)
+        if self.trial == STILL or combiner not in ("add", "multiply") or not is_inexact(results[0].dtype):
+            return results
+        return (self._shaken_merge(results[0], merge, terms, combiner == "multiply", len(terms) == 2),)
+
+    def _shaken_element(
+        self, instruction: Instruction, operands: Sequence[np.ndarray], result: np.ndarray
+    ) -> np.ndarray:
+        """A chain of additions is one sum, whose terms may be products."""
+        if instruction.op not in ("add", "subtract", "multiply", "fma"):
+            return self._moved(result, _sizes(result), self.shake.ulps)
+        own = [widen(_sizes(operand)) for operand in operands]
+        terms = [self.terms.get(arg, size) for arg, size in zip(instruction.args, own, strict=True)]
+        if instruction.op == "multiply":
+            product = self.terms[instruction.results[0]] = own[0] * own[1]
+            # The parts of a complex product are sums.
+            move = self._moved_or_overflowed if result.dtype.kind == "c" else self._moved
+            return move(result, product, self.shake.ulps)
+        total = terms[-1] + (own[0] * own[1] if instruction.op == "fma" else terms[0])
+        self.terms[instruction.results[0]] = total
+        return self._moved_or_overflowed(result, total, self.shake.ulps)
+
+    def _shaken_merge(
+        self,
+        result: np.ndarray,
+        merge: Callable[..., Arrays],
+        terms: Sequence[np.ndarray],
+        product: bool,
+        contraction: bool,
+    ) -> np.ndarray:
+        def merged(change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+            changed = [change(each).astype(each.dtype) if is_inexact(each.dtype) else each for each in terms]
+            return np.abs(widen(merge(*changed)[0]))
+
+        longest = max(max(each.shape, default=1) if contraction else each.size // max(result.size, 1) for each in terms)
+        count = max(longest, max(result.shape, default=1) if result.shape == terms[0].shape else 1)
+        ulps = max(self.shake.ulps, self.shake.sum_ulps(count) if self.shake.sum_ulps else 0)
+        if not product:
+            return self._moved_or_overflowed(
+                result, merged(_sizes), max(ulps, contraction * self.shake.contraction_ulps)
+            )
+        # Each factor adds a rounding, and the large or the small ones alone may leave the range.
+        large = merged(lambda each: np.maximum(_sizes(each), 1))
+        small = merged(lambda each: np.where(each == 0, 1, np.minimum(_sizes(each), 1)))
+        out_of_range = np.isinf(large) | (small < float_info(result.dtype).smallest_normal)
+        return self._moved_or_overflowed(
+            result, np.where(out_of_range, np.inf, _sizes(result)), ulps * math.sqrt(count)
+        )
+
+    def _moved_or_overflowed(self, result: np.ndarray, size: np.ndarray, ulps: float) -> np.ndarray:
+        """Where the terms' sizes overflow, so does the sum in some order, and it does not in some other."""
+        moved, overflows = self._moved(result, size, ulps), size > float_info(result.dtype).max
+        if self.trial % 3 == 0 or not overflows.any():
+            return moved
+        others = self.random.choice([np.nan, np.inf, -np.inf, 0.0], moved.shape).astype(result.dtype)
+        return np.where(overflows, others, moved)
+
+    def _moved(self, result: np.ndarray, size: np.ndarray, ulps: float) -> np.ndarray:
+        info = float_info(result.dtype)
+        # Narrow floats are summed in float32, so a long sum of them is off by far fewer of their own ULPs.
+        step = numerics.ulp(size, result.dtype) * min(ulps, max(self.shake.ulps, 2.0 ** (info.nmant - 4)))
+        if self.flush_denormals:
+            step = np.maximum(step, step.dtype.type(info.smallest_normal) * 2)
+        step = np.where(size == 0, 0, step)
+        way = self._directions(result.shape)
+        if result.dtype.kind == "c":
+            way = way + 1j * self._directions(result.shape)
+        return np.where(step == 0, result, round_to(widen(result) + step * way, result.dtype))
+
+    def _directions(self, shape: tuple[int, ...]) -> Any:
+        if self.trial < COHERENT_TRIALS:
+            return 1 - 2 * self.trial
+        uniform = self.random.random(shape, np.float32) - np.float32(0.5)
+        return uniform + np.copysign(np.float32(0.5), uniform)
+
+
+class Wide(Machine):
+    """Rounds nothing but what a `convert` asks for. It runs nodes that have no regions."""
+
+    def nested(self) -> Machine:
+        return Wide()
+
+    def compute(self, instruction: Instruction, operands: Sequence[np.ndarray]) -> Arrays:
+        op, declared = OPS[instruction.op], self.operand_types(instruction)
+        if instruction.op == "bitcast" or instruction.regions or any(each.quant for each in declared):
+            operands = [round_to(operand, type.dtype) for operand, type in zip(operands, declared, strict=True)]
+        elif op.arithmetic or op.expansion:
+            operands = list(map(widen, operands))
+        types = tuple(each._replace(dtype=numerics.wide_dtype(each.dtype)) for each in instruction.types)
+        if instruction.regions:
+            return Machine.compute(self._narrowed(instruction), instruction, operands)
+        return tuple(map(widen, super().compute(instruction._replace(types=types), operands)))
+
+    def _narrowed(self, instruction: Instruction) -> Machine:
+        machine = Machine()
+        machine.types = self.types
+        machine.values = {id: round_to(self.values[id], self.types[id].dtype) for id in instruction.uses}
+        return machine
+
+
+def has_hidden_sums(instruction: Instruction) -> bool:
+    """Whether it is a composite whose exact meaning hides the reductions that its expansion makes."""
+    op = OPS[instruction.op]
+    return op.expansion is not None and not op.uses_machine and not op.elementwise
+
+
+def rounds(instruction: Instruction, operands: Sequence[np.ndarray]) -> bool:
+    op = OPS[instruction.op]
+    if instruction.op == "convert":
+        return not np.can_cast(operands[0].dtype, instruction.types[0].dtype)
+    return op.elementwise and op.rounds and (op.arithmetic or op.expansion is not None)
+
+
+def _sizes(array: np.ndarray) -> np.ndarray:
+    """Absolute values, with 0 for a NaN or an infinity."""
+    return np.where(np.isfinite(array), np.abs(array), np.abs(np.zeros((), array.dtype)))

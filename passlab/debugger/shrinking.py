@@ -1,0 +1,151 @@
+"""Smaller versions of a program and its inputs: fewer nodes, smaller shapes and plainer numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from passlab.core.graph import Graph
+from passlab.core.ir import Instruction, Module, Region
+from passlab.core.literal import Literal
+from passlab.core.numerics import is_inexact, round_to, widen
+from passlab.core.types import Shape
+from passlab.debugger.runs import Values, evaluate
+
+Cut = Callable[[Shape], tuple[slice, ...]]
+
+MAX_EDITED_ELEMENTS = 16  # of an input whose elements are made plainer one by one
+
+
+class Program:
+    """A module with its inputs."""
+
+    def __init__(self, module: Module, inputs: Sequence[np.ndarray]) -> None:
+        self.module, self.inputs = module, tuple(inputs)
+
+    @property
+    def nodes(self) -> tuple[Instruction, ...]:
+        return self.module.body.body
+
+    @cached_property
+    def values(self) -> Values:
+        return evaluate(self.module, self.inputs).values
+
+    def only(self, kept: Collection[int]) -> Program:
+        """With just the nodes at these positions. What they use becomes an input, and what they leave an output."""
+        module, nodes = self.module, [self.nodes[at] for at in sorted(kept)]
+        own = {id for each in nodes for id in each.results}
+        used = {id: None for each in nodes for id in each.uses}
+        inputs = [id for id in used if id not in own]
+        parameters = [Instruction("parameter", (), (id,), (module.value(id).type,)) for id in inputs]
+        outputs = [id for each in nodes for id in each.results if id not in used or id in module.body.outputs]
+        body = Region(tuple(parameters), tuple(nodes), tuple(outputs), tuple(module.value(id).type for id in outputs))
+        needs_weights = not body.ops.isdisjoint(("read_weight", "write_weight"))
+        smaller = module.replace(body=body, keep=module.keep & own, weights=module.weights if needs_weights else {})
+        return Program(smaller, [np.array(self.values[id], order="C") for id in inputs])
+
+    def ancestors(self, ids: Collection[int], depth: float) -> set[int]:
+        """The positions of the nodes that lie at most `depth` nodes before these values. Constants come free."""
+        depths, found = dict.fromkeys(ids, 0), set()
+        constants: set[int] = set()
+        for each in self.nodes:
+            if each.is_pure and constants.issuperset(each.uses):
+                constants.update(each.results)
+        for at, each in reversed(list(enumerate(self.nodes))):
+            reached = [depths[id] for id in each.results if id in depths]
+            if reached and (min(reached) <= depth or each.results[0] in constants):
+                found.add(at)
+                for id in each.uses:
+                    depths[id] = min(depths.get(id, len(self.nodes)), min(reached) + 1)
+        return found
+
+    def opened(self, position: int, region: Region) -> Program:
+        """With a loop or a branch replaced by one run of one of its regions."""
+        node, module = self.nodes[position], self.module
+        renamed = dict(zip(region.parameter_ids, node.args[len(node.args) - len(region.parameters) :], strict=True))
+        nodes = (*self.nodes[:position], *(each.renamed(renamed) for each in region.body))
+        whole = Program(module.replace(body=Region(module.body.parameters, nodes, (), ())), self.inputs)
+        return whole.only(range(len(nodes)))
+
+    def cut(self, cut: Cut) -> Program:
+        """With every array cut down, and the types worked out again. The ops may well refuse."""
+        with Graph() as graph:
+            region = _cut_region(graph, self.module.body, {}, cut)
+        inputs = [np.array(each[cut(each.shape)], order="C") for each in self.inputs]
+        return Program(self.module.replace(body=region, next_id=graph.next_id, names={}, keep=frozenset()), inputs)
+
+    def cuts(self) -> Iterator[Cut]:
+        """Halves first, then all but the last. Axes of one size are cut together, and then those of one shape."""
+        shapes = list(dict.fromkeys(type.shape for each in self.module.body.walk() for type in each.types))
+        for size in sorted({size for shape in shapes for size in shape if size > 1}, reverse=True):
+            for part in (
+                slice(size // 2),
+                slice(size // 2, size),
+                slice(size - size // 4 or 1),
+                slice(size - 1),
+                slice(1, size),
+            ):
+                if len(range(size)[part]) < size:
+                    yield lambda shape, size=size, part=part: tuple(
+                        part if each == size else slice(None) for each in shape
+                    )  # type: ignore[misc]
+        for whole in shapes:
+            for axis, size in enumerate(whole):
+                for part in (slice(size // 2), slice(size // 2, size)) if size > 1 else ():
+                    one_axis = (*[slice(None)] * axis, part)
+                    yield lambda shape, whole=whole, cut=one_axis: cut if shape == whole else ()  # type: ignore[misc]
+
+    def plainer(self, position: int) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
+        """Edits of one input, the boldest first."""
+        edits: list[Callable[[np.ndarray], np.ndarray]] = [np.ones_like, np.zeros_like]
+        if is_inexact(self.inputs[position].dtype):
+            edits += [lambda array, digits=digits: _rounded(array, digits) for digits in (1, 2, 4)]  # type: ignore[misc]
+        yield from edits
+        size = self.inputs[position].size
+        for at in range(size if 1 < size <= MAX_EDITED_ELEMENTS else 0):
+            yield lambda array, at=at: np.where(np.arange(size).reshape(array.shape) == at, np.ones_like(array), array)  # type: ignore[misc]
+
+    def with_input(self, position: int, array: np.ndarray) -> Program:
+        return Program(self.module, (*self.inputs[:position], array, *self.inputs[position + 1 :]))
+
+
+def _cut_region(graph: Graph, region: Region, values: dict[int, Any], cut: Cut) -> Region:
+    def build(*parameters: Any) -> list[Any]:
+        values.update(zip(region.parameter_ids, parameters, strict=True))
+        for each in region.body:
+            regions = tuple(_cut_region(graph, inner, values, cut) for inner in each.regions)
+            types = [type.with_shape(_cut_shape(type.shape, cut)) for type in each.types]
+            graph.location = each.location
+            results = graph.add(
+                each.op, [values[arg] for arg in each.args], _cut_attrs(each.attrs, cut), regions, types
+            )
+            values.update(zip(each.results, results, strict=True))
+        return [values[id] for id in region.outputs]
+
+    return graph.region([type.with_shape(_cut_shape(type.shape, cut)) for type in region.parameter_types], build)
+
+
+def _cut_shape(shape: Shape, cut: Cut) -> Shape:
+    return np.broadcast_to(0, shape)[cut(shape)].shape
+
+
+def _cut_attrs(attrs: Mapping[str, Any], cut: Cut) -> dict[str, Any]:
+    def cut_down(name: str, value: Any) -> Any:
+        if isinstance(value, Literal):
+            part = np.asarray(value.array[cut(value.type.shape)])
+            return Literal(part if value.is_splat else part.copy(), value.type.with_shape(part.shape))
+        return _cut_shape(value, cut) if name == "shape" else value
+
+    return {name: cut_down(name, value) for name, value in attrs.items()}
+
+
+def _rounded(array: np.ndarray, digits: int) -> np.ndarray:
+    """To so many significant digits."""
+    with np.errstate(all="ignore"):
+        wide = widen(array)
+        scale = 10.0 ** (np.floor(np.log10(np.abs(wide))) + 1 - digits)
+        rounded = round_to(np.round(wide / scale) * scale, array.dtype)
+        return np.where(np.isfinite(rounded), rounded, array)
