@@ -81,19 +81,19 @@ class Machine:
             raise UnsupportedError(f"{op.name} at {instruction.location} has no meaning on the evaluator")
         flush = self.flush_denormals and op.arithmetic
         if flush:
-            operands = [numerics.flush(operand) for operand in operands]
+            operands = [numerics.flush_denormals(operand) for operand in operands]
         given = (
             op.meaning(self, instruction, *operands) if op.uses_machine else op.meaning(*operands, **instruction.attrs)
         )
         given = () if given is None else given if isinstance(given, tuple | list) else (given,)
         results = [_as_type(each, type) for each, type in zip(given, instruction.types, strict=True)]
-        return tuple(map(numerics.flush, results) if flush else results)
+        return tuple(map(numerics.flush_denormals, results) if flush else results)
 
     def combine(self, instruction: Instruction, combiner: str, merge: Callable[..., Arrays], *terms: Any) -> Arrays:
         """Every reduction inside a kernel goes through here, so that a subclass can see its terms."""
         if not self.flush_denormals:
             return merge(*terms)
-        return tuple(map(numerics.flush, merge(*map(numerics.flush, terms))))
+        return tuple(map(numerics.flush_denormals, merge(*map(numerics.flush_denormals, terms))))
 
 
 def _as_type(result: Any, type: Type) -> np.ndarray:

@@ -131,6 +131,12 @@ class Index:
         low, high = self.bounds(ranges)
         return low >= 0 and high < size
 
+    def is_small(self, ranges: Ranges) -> bool:
+        """Whether no part of it that has bounds can overflow 64 bits."""
+        finite = [abs(bound) for bound in self.bounds(ranges) if math.isfinite(bound)]
+        parts = (atom.operand for atom in self.terms if not isinstance(atom, str))
+        return max(finite, default=0) <= MAX_NUMBER and all(part.is_small(ranges) for part in parts)
+
     def _split(self, divisor: int) -> tuple[Index, Index]:
         """`(whole, rest)`, such that self is `whole * divisor + rest`."""
         whole = {atom: factor // divisor for atom, factor in self.terms.items() if factor % divisor == 0}

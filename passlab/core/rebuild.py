@@ -36,6 +36,7 @@ class Rebuilder(Graph):
         self.listener = LISTENER.get() or Listener(recording=False)
         self.listener.max_rewrites = max(self.listener.max_rewrites, REWRITES_PER_NODE * module.body.size)
         self.enclosing: list[Instruction] = []  # the nodes whose regions the walk is in, outermost first
+        self.note = ""  # a rule may say here what it chose for the node in hand
         self._aliases: dict[int, int] = {}
         self._uses: Counter[int] | None = None
         self._dead: set[int] = set()  # the first results of orphaned nodes
@@ -71,7 +72,7 @@ class Rebuilder(Graph):
                 definitions[result] = instruction
             if not ops or instruction.op in ops:
                 self._offered, self._mark, self.location = instruction, len(body), instruction.location
-                node = Node(self, instruction)
+                node, self.note = Node(self, instruction), ""
                 self.listener.current = self.listener.name, node
                 yield node
                 if self._offered is None:
@@ -140,7 +141,7 @@ class Rebuilder(Graph):
                 inherited.setdefault(new_id, old_id)
         built = [_redefined(each.renamed(inherited), inherited) for each in built]
         replacements = tuple(inherited.get(id, id) for id in ids)
-        self._report(node, rule, kind, ulps, tuple(built), replacements, note, function)
+        self._report(node, rule, kind, ulps, tuple(built), replacements, note or self.note, function)
         self._aliases.update(inherited)
         self._commit(old, built, replacements)
         return True

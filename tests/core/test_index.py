@@ -44,7 +44,7 @@ def test_simplifying_and_printing_keep_the_value_at_every_point(seed):
         assert low <= wanted.min() and wanted.max() <= high
 
 
-@pytest.mark.parametrize("shape", itertools.permutations([2, 3, 5, 1]))
+@pytest.mark.parametrize("shape", list(itertools.permutations([2, 3, 5, 1])))
 def test_a_reshape_and_its_inverse_leave_no_division(shape):
     assert linear(unravelled(i, shape, {"i": 30}), shape, {"i": 30}) == i
 
@@ -53,7 +53,7 @@ def test_ranges_remove_a_division():
     ranges = {"i": 7, "j": 4, "k": 3}
     position = 12 * i + 3 * j + k
     assert position.divided(3, ranges).modulo(4, ranges) == j
-    assert str(position // 12) == "i + (3*j + k) // 12"
+    assert str(position // 12) == "(3*j + k) // 12 + i"
 
 
 @pytest.mark.parametrize("text", ["i * j", "i // 0", "i ** 2", "f(i)", "1.5", "(" * 999, "", "9" * 30])

@@ -8,7 +8,7 @@
     }
 
 A stage runs its region at every point of its axes, in any order unless it is `ordered`, and reduces the region's
-outputs. Values in a stage are scalars. The attributes `tile` and `parallel` are its schedule: they change no value.
+outputs. Values in a stage are scalars. Its schedule is `tile`, `unroll` and `parallel`: they change no value.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from passlab.core.graph import current_graph, emit
 from passlab.core.index import MAX_NUMBER, Index, Ranges
 from passlab.core.ir import Instruction, Region
 from passlab.core.op import OPS, define, require
-from passlab.core.ops import points
+from passlab.core.ops import loops, points
 from passlab.core.types import MAX_ELEMENTS, Type, tensor
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ Guards = tuple[tuple[Index, int], ...]  # each means 0 <= index < size
 KERNELS = ("kernel", "launch")
 NESTS = ("stage", "contract", "ranking")  # the ops that have axes
 WRITERS = ("store", "ranking")  # the ops that write to their first operand
-SCHEDULE = {"tile": (), "parallel": False}
+SCHEDULE = {"tile": (), "unroll": False, "parallel": False}
 INT64, BOOL = tensor(np.int64), tensor(bool)
 
 
@@ -60,7 +60,10 @@ def _verify_kernel(kernel: Instruction, types: Mapping[int, Type]) -> None:
 
 def check_kernel_region(region: Region, read_only: Collection[int]) -> None:
     """What spans the nodes of a kernel: axes are bound once, buffers are only accessed, and inputs are not written."""
-    _check_nest(region, {}, set(region.parameter_ids), read_only, ())
+    if loops.is_lowered(region):
+        loops.check_loop_region(region, read_only)
+    else:
+        _check_nest(region, {}, set(region.parameter_ids), read_only, ())
 
 
 def _check_nest(
@@ -84,7 +87,7 @@ def _check_nest(
         for index in indices_of(instruction):
             unknown = {name for name in index.variables if name not in ranges and name[0] != "$"}
             require(not unknown, f"the index {index} uses {', '.join(sorted(unknown))}, which no stage binds")
-            require(_is_small(index, ranges), f"the index {index} may overflow")
+            require(index.is_small(ranges), f"the index {index} may overflow")
         if op.name == "when":
             _check_nest(instruction.regions[0], ranges, buffers, read_only, ())
         if op.name in NESTS:
@@ -94,24 +97,22 @@ def _check_nest(
             _check_nest(instruction.regions[0], {**ranges, **axes}, buffers, read_only, inner_ordered)
 
 
-def _is_small(index: Index, ranges: Ranges) -> bool:
-    parts = [atom.operand for atom in index.terms if not isinstance(atom, str)]
-    finite = [abs(bound) for bound in index.bounds(ranges) if abs(bound) != np.inf]
-    return max(finite, default=0) <= MAX_NUMBER and all(_is_small(part, ranges) for part in parts)
-
-
 def indices_of(instruction: Instruction) -> list[Index]:
     """The address and the guards of an access."""
     attrs = instruction.attrs
     return [*([attrs["at"]] if "at" in attrs else []), *(index for index, _ in attrs.get("guards", ()))]
 
 
-def _nest_outputs(region: Region, axes: Axes, tile: Axes = (), parallel: bool = False) -> tuple[Type, ...]:
+def _nest_outputs(
+    region: Region, axes: Axes, tile: Axes = (), unroll: bool = False, parallel: bool = False
+) -> tuple[Type, ...]:
     for name, size in (*axes, *tile):
         require(re.fullmatch(r"[a-z][a-z0-9]*", name) and isinstance(size, int), "an axis is a name and a size")
         require(0 <= size <= MAX_ELEMENTS, f"the axis {name} cannot have {size} points")
     require(len(dict(axes)) == len(axes) and not region.parameters, "it has distinct axes and no parameters")
-    require(all(lanes > 0 for _, lanes in tile) and isinstance(parallel, bool), "its schedule is malformed")
+    require(
+        all(lanes > 0 for _, lanes in tile) and {type(unroll), type(parallel)} == {bool}, "its schedule is malformed"
+    )
     require(not any(output.shape for output in region.output_types), "its region gives scalars")
     return region.output_types
 

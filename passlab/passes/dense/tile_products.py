@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from passlab.core import Decline, Node, Value, decline, rule, rule_pass
+from passlab.core import Decline, Node, Value, decline, rewriting, rule, rule_pass
 from passlab.core.ir import Instruction
 from passlab.core.target import Target, cpu_target
 
@@ -42,6 +42,7 @@ def rewrite_products(node: Node, planner: Planner) -> tuple[Value, ...] | Declin
         for stage, plan in zip(region.body, plans, strict=True):
             plan.write() if isinstance(plan, Plan) else writer.copy(Code([stage]), {})
 
+    rewriting().note = "; ".join(each.description for each in plans if isinstance(each, Plan))
     return writer.finish(write)
 
 
