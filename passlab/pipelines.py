@@ -33,7 +33,7 @@ from passlab.passes.kernel.approximate import approximate_math
 from passlab.passes.kernel.fuse import fuse
 from passlab.passes.kernel.lower_to_kernels import lower_to_kernels
 from passlab.passes.kernel.merge_kernels import merge_kernels
-from passlab.passes.loops import lower_loops
+from passlab.passes.loops import lower_loops, schedule, split_long_reductions
 
 
 def _stock(function: Callable[..., Module], level: str, **details: Any) -> Pass:
@@ -101,6 +101,8 @@ def _cpu_table() -> tuple[Pass, ...]:
         _stock(tile_products, "kernel", after=("fuse-attention", "winograd")),
         _stock(fold_kernels, "kernel"),
         _APPROXIMATE,
+        _stock(split_long_reductions, "kernel"),
+        _stock(schedule, "kernel", after=("split-long-reductions",)),
         *_TO_BUFFERS,
         _stock(lower_loops, "buffer", required=True, after=("assign-buffers",)),
     )

@@ -37,7 +37,7 @@ def machine(target: Target) -> llvm.Machine:
 
 def symbol(kernel: KernelCode) -> str:
     """The kernel's name in machine code, which equal kernels share."""
-    return "kernel_" + hashlib.sha256(kernel.text.encode()).hexdigest()[:24]
+    return "launch_" + hashlib.sha256(kernel.text.encode()).hexdigest()[:24]
 
 
 def module_text(pieces: Mapping[str, KernelCode], others: Iterable[str] = ()) -> str:

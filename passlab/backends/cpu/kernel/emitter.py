@@ -1,0 +1,234 @@
+"""Walks a launch's region, and writes the LLVM for each of its instructions."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from passlab.backends.cpu import abi
+from passlab.backends.cpu.kernel import elementwise, shuffles
+from passlab.backends.cpu.kernel.function import I64, POINTER, Function, Operand, Unit, constant, vector_constant
+from passlab.backends.cpu.kernel.indices import Indexer
+from passlab.backends.cpu.kernel.memory import Access, Buffer
+from passlab.backends.cpu.kernel.shuffles import Pieces, lanes_of, positions
+from passlab.core.bounds import Facts
+from passlab.core.errors import UnsupportedError
+from passlab.core.ir import Instruction, Module, Region
+from passlab.core.op import OPS
+from passlab.core.target import Target, cpu_target
+from passlab.core.types import Shape
+
+CONTEXT = Operand("%context", POINTER)
+
+
+def emit_kernel(launch: Instruction, module: Module, target: Target | None = None) -> abi.KernelCode:
+    """The LLVM function for a launch that `lower-loops` has been through."""
+    return Emitter(target or cpu_target()).kernel(launch.regions[0])
+
+
+class Emitter:
+    def __init__(self, target: Target) -> None:
+        self.unit = Unit(target)
+        self.f = Function(self.unit)
+        self.tiles: dict[int, Pieces] = {}
+        self.shapes: dict[int, Shape] = {}
+        self.buffers: dict[int, Buffer] = {}
+        self.variables: dict[str, Operand] = {}
+        self.facts = Facts({})
+        self.memory = "%shared"  # where scratch goes: a task has its thread's own
+        self.in_use, self.peak = {"%shared": 0, "%scratch": 0}, {"%shared": 0, "%scratch": 0}
+        self.repeats, self.work = 1, 0
+
+    def kernel(self, region: Region) -> abi.KernelCode:
+        for parameter in region.parameters:
+            self.buffers[parameter.results[0]] = Buffer(self.f.fresh(POINTER), parameter.types[0])
+        parameters = ", ".join([abi.KERNEL_PARAMETERS, *(str(buffer.pointer) for buffer in self.buffers.values())])
+        self.body(region)
+        main = self.f.finish(f"void {abi.KERNEL_PREFIX}({parameters})")
+        return abi.KernelCode(
+            "\n\n".join([main, *self.unit.definitions.values()]),
+            frozenset(self.unit.declarations),
+            scratch_bytes=self.peak["%scratch"],
+            shared_bytes=self.peak["%shared"],
+            parallel="parallel" in region.ops,
+            can_fail="check" in region.ops,
+            work=self.work,
+        )
+
+    def body(self, region: Region) -> list[Operand]:
+        """Translate a region, and give the pieces of all its outputs."""
+        in_use = dict(self.in_use)
+        for instruction in region.body:
+            op = instruction.op
+            if OPS[op].elementwise:
+                results = elementwise.translate(
+                    self.f, op, instruction.attrs, [self.tiles[id] for id in instruction.args]
+                )
+            elif translate := getattr(self, f"emit_{op}", None):
+                results = translate(instruction)
+            else:
+                raise UnsupportedError(f"{op} at {instruction.location} must be lowered before code is generated")
+            if results:
+                self.bind([instruction], results)
+                self.work += self.repeats * len(results) * results[0].lanes * (op not in ("constant", "broadcast"))
+        self.in_use = in_use
+        return self.pieces(region.outputs)
+
+    def bind(self, instructions: Sequence[Instruction], pieces: Pieces) -> None:
+        start = 0
+        for instruction in instructions:
+            for id, type in zip(instruction.results, instruction.types, strict=True):
+                end = start + type.size // lanes_of(type.shape)
+                self.tiles[id], self.shapes[id], start = pieces[start:end], type.shape, end
+
+    def pieces(self, ids: Sequence[int]) -> list[Operand]:
+        return [piece for id in ids for piece in self.tiles[id]]
+
+    def indexer(self, instruction: Instruction, dynamic: Sequence[int] = ()) -> Indexer:
+        lanes = instruction.attrs.get("lanes", ())
+        return Indexer(self.f, self.variables, self.facts, lanes, [self.tiles[id] for id in dynamic])
+
+    @contextmanager
+    def inside(self, loop: Instruction, variable: Operand) -> Iterator[None]:
+        outer, attrs = (self.variables, self.facts, self.repeats), loop.attrs
+        self.variables = {**self.variables, attrs["axis"]: variable}
+        self.facts = self.facts.over([(attrs["axis"], attrs["stop"])])
+        self.repeats *= attrs.get("count") or attrs["stop"]
+        yield
+        self.variables, self.facts, self.repeats = outer
+
+    def emit_for(self, loop: Instruction) -> Pieces:
+        f, (region,), stop = self.f, loop.regions, loop.attrs["stop"]
+        count, carried = loop.attrs["count"] or stop, self.pieces(loop.args)
+        start, latest = self.indexer(loop).scalar(loop.attrs["start"]), self.facts.bounds(loop.attrs["start"])[1]
+        end = constant(start.value + count, I64) if start.value is not None else f.binary("add", start, count)
+        if latest + count > stop:
+            end = f.intrinsic("umin", end, constant(stop, I64))
+
+        def once(variable: Operand, state: Pieces) -> list[Operand]:
+            self.bind(region.parameters, state)
+            with self.inside(loop, variable):
+                return self.body(region)
+
+        def step(state: list[Operand]) -> tuple[Pieces, Operand]:
+            outputs, following = once(state[0], state[1:]), f.binary("add", state[0], 1)
+            return [following, *outputs], f.compare("ne", following, end)
+
+        def run() -> Pieces:
+            return once(start, carried) if count == 1 else f.loop([start, *carried], step)[1:]
+
+        return run() if latest < stop else f.branch(f.compare("ult", start, stop), run, lambda: carried)
+
+    def emit_if(self, branch: Instruction) -> Pieces:
+        indexer, guards, facts = self.indexer(branch), branch.attrs["guards"], self.facts
+        holds = indexer.mask(indexer.conditions(guards)[0])
+
+        def side(region: Region, known: Facts) -> Pieces:
+            self.facts = known
+            outputs = self.body(region)
+            self.facts = facts
+            return outputs
+
+        condition = functools.reduce(functools.partial(self.f.binary, "and"), self.pieces(branch.args), holds)
+        then, otherwise = branch.regions
+        return self.f.branch(condition, lambda: side(then, facts.given(guards)), lambda: side(otherwise, facts))
+
+    def emit_parallel(self, loop: Instruction) -> None:
+        """The region becomes a function. It finds the values that it uses in a closure, under the same names."""
+        caller, task = self.f, Function(self.unit)
+        # Values of the caller keep their depths, so the task's lines begin at the caller's.
+        for _ in caller.blocks[1:]:
+            task.blocks.append(task.blocks[0])
+        task.blocks[0].floor = len(task.blocks) - 1
+        self.f, self.memory = task, "%scratch"
+        with self.inside(loop, Operand("%index", I64)):
+            self.body(loop.regions[0])
+        self.f, self.memory = caller, "%shared"
+        lines, outer = (
+            task.blocks[0].lines,
+            {**caller.values, "%context": CONTEXT, "%shared": Operand("%shared", POINTER)},
+        )
+        captured = [outer[name] for name in dict.fromkeys(re.findall(r"%\w+", "\n".join(lines))) if name in outer]
+        layout = "{" + ", ".join(value.type for value in captured) + "}"
+        closure, name = caller.fresh(POINTER), f"{abi.KERNEL_PREFIX}.{caller.name('task')}"
+        caller.blocks[0].lines.insert(0, f"  {closure.text} = alloca {layout}")
+        for field, value in reversed(list(enumerate(captured))):
+            slot = caller.here(POINTER, 1, f"getelementptr {layout}, {closure}, i32 0, i32 {field}")
+            caller.line(f"store {value}, {slot}")
+            lines.insert(0, f"  {value.text} = load {value.type}, {slot}")
+            lines.insert(0, f"  {slot.text} = getelementptr {layout}, ptr %closure, i32 0, i32 {field}")
+        self.unit.definitions[name] = task.finish(f"internal void {name}({abi.TASK_PARAMETERS})")
+        self.unit.declarations.add(abi.PARALLEL_DECLARATION)
+        caller.line(abi.parallel(name, closure.text, loop.attrs["stop"]))
+
+    def emit_scratch(self, scratch: Instruction) -> None:
+        (type,), memory, offset = scratch.types, self.memory, self.in_use[self.memory]
+        self.in_use[memory] += -(-type.nbytes // abi.ALIGNMENT) * abi.ALIGNMENT
+        self.peak[memory] = max(self.peak[memory], self.in_use[memory])
+        pointer = self.f.pure(POINTER, 1, f"getelementptr i8, ptr {memory}, i64 {offset}")
+        self.buffers[scratch.results[0]] = Buffer(pointer, type)
+
+    def access(self, instruction: Instruction, dynamic: Sequence[int]) -> Access:
+        buffer, attrs = self.buffers[instruction.args[0]], instruction.attrs
+        return Access(self.indexer(instruction, dynamic), buffer, attrs["at"], attrs["guards"])
+
+    def emit_read(self, read: Instruction) -> Pieces:
+        return self.access(read, read.args[1:]).read()
+
+    def emit_write(self, write: Instruction) -> None:
+        self.access(write, write.args[2:]).write(self.tiles[write.args[1]])
+
+    def emit_indices(self, instruction: Instruction) -> Pieces:
+        indexer = self.indexer(instruction, instruction.args)
+        parts = indexer.parts(instruction.attrs["at"])
+        return [indexer.vector(parts, piece, instruction.attrs["dtype"]) for piece in range(indexer.count)]
+
+    def emit_mask(self, mask: Instruction) -> Pieces:
+        indexer = self.indexer(mask, mask.args)
+        return [indexer.mask(condition) for condition in indexer.conditions(mask.attrs["guards"])]
+
+    def emit_check(self, check: Instruction) -> None:
+        def fail() -> Pieces:
+            self.f.line(abi.fail())
+            return ()
+
+        self.f.branch(self.f.binary("xor", self.tiles[check.args[0]][0], -1), fail, tuple, rarely=True)
+
+    def emit_constant(self, instruction: Instruction) -> Pieces:
+        literal = instruction.attrs["value"]
+        dtype, width = literal.type.dtype, lanes_of(literal.type.shape)
+        if literal.is_splat:
+            return [constant(literal.scalar, dtype, width)] * (literal.type.size // width)
+        return [vector_constant(row, dtype) for row in literal.array.reshape(-1, width)]
+
+    def moved(self, instruction: Instruction, move: Callable[[np.ndarray], np.ndarray]) -> Pieces:
+        (source,) = instruction.args
+        return shuffles.rearrange(self.f, self.tiles[source], move(positions(self.shapes[source])))
+
+    def emit_broadcast(self, broadcast: Instruction) -> Pieces:
+        return self.moved(broadcast, lambda sources: np.broadcast_to(sources, broadcast.attrs["shape"]))
+
+    def emit_reshape(self, reshape: Instruction) -> Pieces:
+        return self.moved(reshape, lambda sources: sources.reshape(reshape.attrs["shape"]))
+
+    def emit_shuffle(self, shuffle: Instruction) -> Pieces:
+        return self.moved(shuffle, lambda sources: sources[..., list(shuffle.attrs["picks"])])
+
+    def emit_transpose(self, transpose: Instruction) -> Pieces:
+        (source,) = transpose.args
+        return shuffles.transpose(self.f, self.tiles[source], self.shapes[source], transpose.attrs["permutation"])
+
+    def emit_reduce(self, reduce: Instruction) -> Pieces:
+        combiner = reduce.attrs["combiner"]
+        if combiner.arity > 1:
+            raise UnsupportedError(f"a tile cannot be reduced by {combiner}, at {reduce.location}")
+        source, (init,) = reduce.args[0], self.tiles[reduce.args[1]]
+        combine = functools.partial(elementwise.TRANSLATIONS[combiner.op], self.f)
+        pieces = shuffles.fold(self.f, self.tiles[source], self.shapes[source], reduce.attrs["axes"], combine)
+        if init.value is not None and init.value == combiner.identity(init.dtype):
+            return pieces
+        return [combine(self.f.splat(init, piece.lanes), piece) for piece in pieces]

@@ -1,0 +1,119 @@
+"""The values that a nest's loops carry: a partial result in each lane, which are combined once the loops end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from passlab.core.combiners import COMBINERS, Combiner
+from passlab.core.index import Index
+from passlab.core.ops.loops import Lanes
+from passlab.core.types import DType
+from passlab.passes.loops.builder import Builder, State, Tile
+
+INT32, INT64, FLOAT64 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float64)
+_ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
+
+
+def combine(b: Builder, combiner: Combiner, total: Tile, term: Tile) -> Tile:
+    # The total comes second, where the test for NaN in `maximum` does not wait for it.
+    return b.apply(_ON_BOOLS.get(combiner.op, combiner.op) if total.dtype == bool else combiner.op, term, total)
+
+
+@dataclass
+class Accumulator:
+    b: Builder
+    combiner: Combiner
+    dtype: DType
+    lanes: Lanes
+
+    def start(self) -> State:
+        return [self.b.constant(self.combiner.identity(self.dtype), self.dtype, self.lanes)]
+
+    def merge(self, totals: State, later: State) -> State:
+        return [combine(self.b, self.combiner, totals[0], later[0])]
+
+    def step(self, totals: State, terms: State) -> State:
+        return self.merge(totals, terms)
+
+    def finish(self, totals: State, kept: Lanes) -> State:
+        combiner = COMBINERS[_ON_BOOLS.get(self.combiner.op, self.combiner.op)] if self.dtype == bool else self.combiner
+        return [self.b.reduce(totals[0], combiner, kept)]
+
+
+@dataclass
+class ProductSum(Accumulator):
+    fused: bool  # a target with no FMA instruction would call the C library for each
+
+    def step(self, totals: State, terms: State) -> State:
+        if self.fused and self.dtype.kind == "f":
+            return [self.b.apply("fma", *terms, *totals)]
+        return self.merge(totals, [self.b.apply("multiply", *(self.b.spread(term, self.lanes) for term in terms))])
+
+
+@dataclass
+class BestPosition(Accumulator):
+    """For argmax and argmin. If each lane meets its positions in rising order, the first of equals stays by itself."""
+
+    first: Tile | None  # the least position, if they do rise
+
+    def start(self) -> State:
+        position = self.first or self.b.constant(self.combiner.identities(self.dtype)[1], INT64)
+        return [*super().start(), self.b.spread(position, self.lanes)]
+
+    def merge(self, totals: State, later: State) -> State:
+        b, (best, position), (value, at) = self.b, totals, later
+        value = b.spread(value, self.lanes)
+        take = self._beats(value, best)
+        if not self.first:
+            is_no_worse = b.apply("logical_not", self._beats(best, value))
+            take = b.apply("logical_or", take, b.apply("logical_and", is_no_worse, b.test("less", at, position)))
+        return [b.apply("where", take, value, best), b.apply("where", take, at, position)]
+
+    def _beats(self, value: Tile, other: Tile) -> Tile:
+        """A NaN beats everything but another NaN."""
+        b, order = self.b, "less_equal" if self.combiner.op == "maximum" else "greater_equal"
+        beats = b.apply("logical_not", b.test(order, value, other))
+        return b.apply("logical_and", beats, b.test("equal", other, other)) if self.dtype.kind == "f" else beats
+
+    def finish(self, totals: State, kept: Lanes) -> State:
+        b, (values, positions) = self.b, totals
+        best = b.reduce(values, COMBINERS[self.combiner.op], kept)
+        if values.lanes != kept:
+            nowhere = b.constant(np.iinfo(positions.dtype).max, positions.dtype)
+            positions = b.apply("where", self._beats(b.spread(best, self.lanes), values), nowhere, positions)
+        return [best, b.convert(b.reduce(positions, COMBINERS["minimum"], kept), INT64)]
+
+
+def position_dtype(at: Index, axes: tuple[tuple[str, int], ...], ranges: dict[str, int]) -> DType | None:
+    """The narrowest dtype for positions that rise as the loops run, or None if they may not."""
+    reach = 0
+    for name, size in reversed(axes):
+        stride = at.stride(name)
+        if stride is None or (stride < reach and size > 1):
+            return None
+        reach += stride * (size - 1)
+    low, high = at.bounds(ranges)
+    return None if low == -np.inf else INT32 if low >= 0 and high < 1 << 30 else INT64
+
+
+def running_dtype(combiner: Combiner, dtype: DType) -> DType:
+    """A float32 prefix is carried in float64: a chain has no pairs to keep its error down."""
+    return FLOAT64 if combiner.rounds(dtype) else dtype
+
+
+def running(b: Builder, combiner: Combiner, carry: Tile, term: Tile, in_lanes: bool) -> tuple[Tile, Tile]:
+    """The prefix at each lane's point, and the next carry. Within a vector, the prefixes' reach doubles at each step."""
+    prefix = b.spread(b.convert(term, carry.dtype), carry.lanes)
+    if not in_lanes:
+        total = combine(b, combiner, carry, prefix)
+        return b.convert(total, term.dtype), total
+    name, width = carry.lanes[-1]
+    identity = b.constant(combiner.identity(carry.dtype), carry.dtype, carry.lanes)
+    for reach in (1 << power for power in range(width.bit_length() - 1)):
+        earlier = b.shuffle(prefix, ((lane - reach) % width for lane in range(width)))
+        has_earlier = b.mask(((Index.of(name) - reach, width),), carry.lanes)
+        prefix = combine(b, combiner, prefix, b.apply("where", has_earlier, earlier, identity))
+    following = combine(b, combiner, carry, b.shuffle(prefix, [width - 1] * width))
+    return b.convert(combine(b, combiner, carry, prefix), term.dtype), following

@@ -1,0 +1,52 @@
+"""Put a nest's axes in the order of memory, and merge those that walk it as one."""
+
+from __future__ import annotations
+
+from passlab.core import Instruction
+from passlab.core.index import Index, Ranges
+from passlab.core.ops.kernel import indices_of
+from passlab.passes.kernel.nests import accesses, body_of, with_attrs, with_axes
+
+STORE_WEIGHT = 1.5  # a scattered store costs more than a scattered load
+FAR = 1 << 12  # elements; a longer jump leaves the page, and costs no more than this
+
+
+def in_memory_order(nest: Instruction, ranges: Ranges) -> Instruction:
+    if len(nest.attrs["axes"]) < 2 or nest.attrs.get("ordered"):
+        return nest
+    found = accesses([nest], ranges)
+    spans = [len(each.at.variables) for each in found]
+    main = [each for each, span in zip(found, spans, strict=True) if span == max(spans) or each.writes]
+
+    def jump(axis: tuple[str, int]) -> float:
+        strides = [(each.at.stride(axis[0]), STORE_WEIGHT if each.writes else 1) for each in main]
+        return sum(weight * min(FAR if stride is None else abs(stride), FAR).bit_length() for stride, weight in strides)
+
+    axes = tuple(sorted(nest.attrs["axes"], key=jump, reverse=True))
+    return _merged(nest if axes == nest.attrs["axes"] else with_attrs(nest, axes=axes), ranges)
+
+
+def _merged(nest: Instruction, ranges: Ranges) -> Instruction:
+    indices = [index for each in nest.regions[0].walk() for index in indices_of(each)]
+    axes, dropped = [nest.attrs["axes"][-1]], {}
+    for name, size in reversed(nest.attrs["axes"][:-1]):
+        inner, length = axes[0]
+        strides = [(index.stride(name), index.stride(inner)) for index in indices]
+        if all(step is not None and leap == step * length for leap, step in strides):
+            axes[0], dropped[name] = (inner, size * length), Index()
+        else:
+            axes.insert(0, (name, size))
+    return with_axes(nest, tuple(axes), dropped, ranges) if dropped else nest
+
+
+def flattened(nest: Instruction) -> Instruction:
+    """A stage that holds just one other, as one stage. Lowering moves the scalars before it out of its loops again."""
+    *scalars, inner = body_of(nest) or (nest,)
+    plain = all(each.op == "stage" and not (each.results or each.attrs["ordered"]) for each in (nest, inner))
+    if inner is nest or not plain or any(each.has_effect or each.regions or each.op == "scratch" for each in scalars):
+        return nest
+    written = {each.buffer for each in accesses([inner], {}) if each.writes}
+    if any(each.buffer in written for each in accesses(scalars, {})):
+        return nest
+    joined = inner._replace(regions=(inner.regions[0].with_body([*scalars, *body_of(inner)]),))
+    return with_attrs(joined, axes=nest.attrs["axes"] + inner.attrs["axes"])

@@ -1,0 +1,261 @@
+"""The loops of one stage or contraction: tasks, blocks of a long sum, whole tiles, and the tail."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from passlab.core import Instruction, UnsupportedError
+from passlab.core.combiners import COMBINERS, Combiner
+from passlab.core.index import Index
+from passlab.core.ops.loops import MAX_TILE, Lanes
+from passlab.core.ops.points import grouped
+from passlab.passes.loops.accumulators import Accumulator, BestPosition, ProductSum, position_dtype, running_dtype
+from passlab.passes.loops.analysis import is_scan, vector_width, work
+from passlab.passes.loops.builder import State, Tile
+from passlab.passes.loops.frames import Frame
+
+if TYPE_CHECKING:
+    from passlab.passes.loops.lower_loops import Lowering
+
+# How many terms one lane adds up in a row. Blocks of blocks bound the error of any length.
+SUM_CHAIN, PRODUCT_CHAIN = 32, 256
+MAX_UNROLLED = 64  # copies of a body
+TASK_WORK, MIN_TASKS, MAX_TASKS = 12_000, 8, 512
+TASK = "_task"
+
+
+class Axis(NamedTuple):
+    name: str
+    size: int
+    step: int  # points in a whole tile
+
+    @property
+    def whole(self) -> int:
+        return self.size // self.step
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.size // self.step)
+
+
+class Share(NamedTuple):
+    """A task takes the `number`-th run of `tiles` tiles along an axis."""
+
+    number: Index
+    tiles: int
+
+
+class LoopNest:
+    def __init__(self, lowering: Lowering, nest: Instruction, frame: Frame) -> None:
+        self.lowering, self.b, self.analysis = lowering, lowering.b, lowering.analysis
+        self.nest, (self.region,), self.outer = nest, nest.regions, frame
+        self.runnings = [each for each in self.region.body if each.op == "running"]
+        self.ranges = self.analysis.ranges[id(nest)]
+        self.tile = self._usable_tile()
+        self.axes = [Axis(name, size, self.tile.get(name, 1)) for name, size in self._loop_order()]
+        self.unrolled = nest.attrs["unroll"] and math.prod(axis.tiles for axis in self.axes) <= MAX_UNROLLED
+        self.shares: dict[str, Share] = {}
+        self.accumulators = list(self._accumulators())
+        self.blocks = self._blocks()
+
+    def _usable_tile(self) -> dict[str, int]:
+        """A schedule changes no value, so a tile that would is left out."""
+        sizes, tile = dict(self.nest.attrs["axes"]), dict(self.nest.attrs["tile"])
+        tile = {name: min(points, sizes.get(name, 1)) for name, points in tile.items()}
+        tile = {name: points for name, points in tile.items() if points > 1}
+        around = math.prod(size for lanes in self.outer.lanes.values() for _, size in lanes)
+        if not tile or 2 * around * math.prod(tile.values()) > MAX_TILE:
+            return {}
+        self.width = vector_width(self.nest, self.lowering.target)
+        if self.nest.attrs.get("ordered"):
+            return {
+                name: min(self.width, 1 << points.bit_length() - 1)
+                for name, points in tile.items()
+                if is_scan(self.nest)
+            }
+        return {name: points for name, points in tile.items() if self.analysis.may_tile(self.nest, name)}
+
+    def _loop_order(self) -> list[tuple[str, int]]:
+        along = {each.attrs["axis"] for each in self.runnings}
+        if len(along) > 1:
+            raise UnsupportedError(f"the stage at {self.nest.location} has prefixes along more than one axis")
+        return sorted(self.nest.attrs["axes"], key=lambda axis: axis[0] in along)
+
+    def _lanes(self, name: str, points: int) -> Lanes:
+        if name not in self.tile:
+            return ()
+        if name != next(reversed(self.tile)):
+            return ((f"{name}_1", points),)
+        width = min(self.width, 1 << (points - 1).bit_length())
+        vector = (f"{name}_0", width)
+        return ((f"{name}_1", -(-points // width)), vector) if points > width else (vector,)
+
+    def _is_square(self) -> bool:
+        """A square may be transposed in registers, so it stays one in the tails."""
+        return len(self.tile) == 2 and set(self.tile.values()) == {self.width}
+
+    def _whole_tile(self) -> Frame:
+        frame = self.outer
+        for name, points in self.tile.items():
+            frame = frame.at(name, Index(), self._lanes(name, points), points)
+        return frame
+
+    def _accumulators(self) -> Iterator[Accumulator]:
+        """One for each combiner, and then one for each `running`."""
+        frame = self._whole_tile()
+
+        def lanes(ids: tuple[int, ...]) -> Lanes:
+            return frame.layout(self.analysis.axes_of(ids).union(self.tile))
+
+        outputs, types = self.region.outputs, self.analysis.types
+        if self.nest.op == "contract":
+            yield ProductSum(
+                self.b, COMBINERS["add"], types[outputs[0]].dtype, lanes(outputs), self.lowering.target.has_fma
+            )
+        for combiner, ids in grouped(self.nest.attrs.get("combiners", ()), outputs):
+            details = self.b, combiner, types[ids[0]].dtype, lanes(outputs)
+            yield Accumulator(*details) if combiner.arity == 1 else BestPosition(*details, self._first_position(ids[1]))
+        for each in self.runnings:
+            combiner: Combiner = each.attrs["combiner"]  # type: ignore[no-redef]
+            yield Accumulator(self.b, combiner, running_dtype(combiner, each.types[0].dtype), lanes(each.results))
+
+    def _first_position(self, id: int) -> Tile | None:
+        source, axes = self.analysis.definitions[id], tuple(self._loop_order())
+        uses = Counter(self.region.all_uses())[id]
+        if source.op != "index" or uses > 1 or source not in self.region.body or any(size == 0 for _, size in axes):
+            return None
+        dtype = position_dtype(source.attrs["at"], axes, {**self.ranges, **dict(axes)})
+        if dtype is None:
+            return None
+        self.lowering.index_dtypes[id] = dtype
+        first = source.attrs["at"].substitute({name: Index() for name, _ in axes})
+        return self.b.indices(self.outer.index(first), self.outer.layout(first.variables), dtype)
+
+    def _blocks(self) -> dict[str, list[int]]:
+        """For each axis, the lengths of the nested blocks that each start their sum afresh, outermost first."""
+        blocks: dict[str, list[int]] = {axis.name: [] for axis in self.axes}
+        if self.runnings or not any(each.combiner == "add" and each.dtype.kind == "f" for each in self.accumulators):
+            return blocks
+        is_wide = all(each.dtype.itemsize > 4 for each in self.accumulators)
+        limit, chain = PRODUCT_CHAIN * (1 + 15 * is_wide) if self.nest.op == "contract" else SUM_CHAIN, 1
+        for axis in reversed(self.axes if not self.unrolled else ()):
+            trips = axis.whole
+            while chain * trips > limit + limit // 4:
+                count = -(-trips // max(1, limit // chain))
+                blocks[axis.name].insert(0, -(-trips // count))
+                trips, limit, chain = -(-trips // blocks[axis.name][0]), SUM_CHAIN, 1
+            chain *= max(trips, 1)
+        return blocks
+
+    def _start(self) -> State:
+        return [tile for each in self.accumulators for tile in each.start()]
+
+    def _each(self, *states: State) -> Iterator[tuple[Accumulator, ...]]:
+        """Each accumulator with its part of each state."""
+        combiners = [each.combiner for each in self.accumulators]
+        parts = ([part for _, part in grouped(combiners, state)] for state in states)
+        return zip(self.accumulators, *parts, strict=True)
+
+    def lower(self) -> State:
+        """The nest's results."""
+        state = self._start()
+        if any(axis.size == 0 for axis in self.axes):
+            pass
+        elif (tasks := self._share_out()) > 1:
+            frame = self.outer.knowing(self.outer.facts.over([(TASK, tasks)]))
+            self.b.parallel(TASK, tasks, lambda: self._over(0, frame, state))
+        else:
+            state = self._over(0, self.outer, state)
+        self.b.location = self.nest.location
+        kept = self.outer.layout(self.analysis.axes_of(self.nest.results))
+        finished = list(self._each(state))[: len(self.accumulators) - len(self.runnings)]
+        return [tile for each, totals in finished for tile in each.finish(totals, kept)]
+
+    def _share_out(self) -> int:
+        """Cut the leading axes into tasks, and count those. No result depends on the cuts."""
+        if not self.nest.attrs["parallel"] or self.accumulators or self.b.in_task or self.outer.lanes:
+            return 1
+        wanted = min(max(int(work(self.nest, self.lowering.target)) // TASK_WORK, MIN_TASKS), MAX_TASKS)
+        cuts = []
+        for axis in self.axes:
+            if wanted > 1 and axis.tiles > 1 and self.analysis.may_spread(self.nest, axis.name):
+                tiles = -(-axis.tiles // wanted)
+                cuts.append((axis.name, -(-axis.tiles // tiles), tiles))
+                wanted = 1 if tiles > 1 else wanted // axis.tiles + (wanted % axis.tiles > 0 and axis.tiles < MIN_TASKS)
+        tasks = later = math.prod(count for _, count, _ in cuts)
+        for name, count, tiles in cuts:
+            later //= count
+            self.shares[name] = Share(Index.of(TASK).divided(later, {TASK: tasks}).modulo(count, {TASK: tasks}), tiles)
+        return tasks
+
+    def _over(self, level: int, frame: Frame, state: State) -> State:
+        """The loops from this one inwards."""
+        if level == len(self.axes):
+            return self._body(frame.ordered_as(self.tile) if len(self.tile) > 1 else frame, state)
+        axis = self.axes[level]
+        share, rest = self.shares.get(axis.name), axis.size % axis.step
+
+        def tile(number: Index, frame: Frame, state: State, points: int = axis.step) -> State:
+            # Accumulators keep their shape in the tail, where the lanes that have no point leave them alone.
+            lanes = self._lanes(axis.name, axis.step if self.accumulators or self._is_square() else points)
+            return self._over(level + 1, frame.at(axis.name, number * axis.step, lanes, points), state)
+
+        if share:
+            self._loop(axis.name, axis.whole, share.number * share.tiles, share.tiles, frame, state, tile)
+        elif self.unrolled or axis.whole == 1:
+            for number in range(axis.whole):
+                state = tile(Index.of(number), frame, state)
+        else:
+            state = self._in_blocks(axis, self.blocks[axis.name], Index(), None, frame, state, tile)
+        if not rest:
+            return state
+        if not share:
+            return tile(Index.of(axis.whole), frame, state, rest)
+        is_last = ((share.number - axis.whole // share.tiles, 1),)
+        return self.b.branch(is_last, (), lambda: tile(Index.of(axis.whole), frame, state, rest), tuple)
+
+    def _in_blocks(
+        self, axis: Axis, blocks: list[int], start: Index, count: int | None, frame: Frame, state: State, tile: Step
+    ) -> State:
+        if not blocks:
+            return self._loop(axis.name, axis.whole, start, count, frame, state, tile)
+
+        def block(number: Index, frame: Frame, totals: State) -> State:
+            partial = self._in_blocks(axis, blocks[1:], number * blocks[0], blocks[0], frame, self._start(), tile)
+            return [tile for each, *parts in self._each(totals, partial) for tile in each.merge(*parts)]
+
+        stop = -(-axis.whole // math.prod(blocks))
+        return self._loop(f"{axis.name}_block{len(blocks)}", stop, start, count, frame, state, block)
+
+    def _loop(
+        self, name: str, stop: int, start: Index, count: int | None, frame: Frame, state: State, step: Step
+    ) -> State:
+        inner = frame.knowing(frame.facts.over([(name, stop)]))
+        return self.b.loop(name, stop, state, lambda carried: step(Index.of(name), inner, carried), start, count)
+
+    def _body(self, frame: Frame, state: State) -> State:
+        b, lowering, parts = self.b, self.lowering, list(self._each(state))
+        reductions = parts[: len(parts) - len(self.runnings)]
+        for running, (accumulator, (carry,)) in zip(self.runnings, parts[len(reductions) :], strict=True):
+            if len(self.axes) > 1:
+                is_first = b.mask(frame.guards(((Index.of(running.attrs["axis"]), 1),)), ())
+                carry = b.apply("where", is_first, *accumulator.start(), carry)
+            lowering.carries[running.results[0]] = carry, carry
+
+        def accumulate() -> State:
+            b.location, live, following = self.nest.location, frame.live(self.tile), list[Tile]()
+            terms = [lowering.tiles[id] for id in self.region.outputs]
+            for each, totals in reductions:
+                count = 2 if self.nest.op == "contract" else each.combiner.arity
+                updated, terms = each.step(totals, terms[:count]), terms[count:]
+                for new, old in zip(updated, totals, strict=True):
+                    following.append(b.apply("where", b.mask(live, each.lanes), new, old) if live else new)
+            return [*following, *(lowering.carries[running.results[0]][1] for running in self.runnings)]
+
+        return lowering.statements(self.region.body, frame, accumulate)
+
+
+Step = Callable[[Index, Frame, State], State]

@@ -1,0 +1,156 @@
+"""Decide how each nest runs: the order of its loops, its vectors, its tile of registers, and its threads.
+
+    stage {axes=(i: 1024)} { stage {axes=(j: 1000), combiners=(add)} { ... } }
+    ->  stage {axes=(i: 1024), parallel} { stage {axes=(j: 1000), combiners=(add), tile=(j: 64)} { ... } }
+
+A tile holds several vectors, so that their chains of dependent instructions overlap, and a reduction has that many
+accumulators. Short rows are taken several at a time for the same reason. A nest that has a tile already keeps it.
+"""
+
+from __future__ import annotations
+
+import math
+
+from passlab.core import Instruction, Module, Rebuilder, Region
+from passlab.core.index import Ranges
+from passlab.core.ops.kernel import NESTS
+from passlab.core.target import Target, cpu_target
+from passlab.passes.kernel.nests import body_of, inside, walk, with_attrs, with_body
+from passlab.passes.loops.analysis import Analysis, vector_width, work
+from passlab.passes.loops.axis_order import flattened, in_memory_order
+from passlab.passes.loops.vector_axis import Choice, choose, points, size_of, unrolls
+
+TILE_SIZE = 128  # instructions in a loop's body; more overlap no better, and take longer to compile
+VECTORS = 4
+SHORT_ROW = 16  # vectors
+THREADED_WORK = 30_000  # instructions; less is done before another thread has started
+
+
+def schedule(module: Module) -> Module:
+    if "kernel" not in module.body.ops:
+        return module
+    target = cpu_target()
+    with Rebuilder(module) as rebuilder:
+        for node in rebuilder.nodes("kernel"):
+            (region,) = node.regions
+            ordered = region.with_body(_ordered(each, {}) for each in region.body)
+            scheduler = _Scheduler(ordered, target)
+            body = tuple(scheduler.statement(each, alone=True) for each in ordered.body)
+            for reason in scheduler.refusals:
+                rebuilder.decline(node, reason)
+            if scheduler.notes:
+                scheduled = rebuilder.append(node.instruction._replace(regions=(region.with_body(body),)))
+                kind = "exact" if _reduction_axes(region) == _reduction_axes(ordered) else "reassociating"
+                rebuilder.replace(node, scheduled, kind=kind, note="; ".join(scheduler.notes))
+    return rebuilder.finish()
+
+
+def _reduction_axes(region: Region) -> list[object]:
+    return [each.attrs["axes"] for each in region.walk() if each.op in NESTS and each.results]
+
+
+def _is_scheduled(statement: Instruction) -> bool:
+    return any(each.attrs.get("tile") or each.attrs.get("unroll") for each, _ in walk([statement], {}))
+
+
+def _ordered(statement: Instruction, ranges: Ranges) -> Instruction:
+    if not statement.regions or statement.attrs.get("tile"):
+        return statement
+    statement = with_body(statement, [_ordered(each, inside(statement, ranges)) for each in body_of(statement)])
+    if statement.op not in ("stage", "contract") or statement.attrs["parallel"] or _is_scheduled(statement):
+        return statement
+    return in_memory_order(flattened(statement), ranges)
+
+
+def _power_of_two(limit: float) -> int:
+    return 1 << max(int(limit), 1).bit_length() - 1
+
+
+class _Scheduler:
+    def __init__(self, region: Region, target: Target) -> None:
+        self.analysis, self.target = Analysis(region), target
+        self.notes: list[str] = []
+        self.refusals: list[str] = []
+
+    def statement(self, statement: Instruction, alone: bool) -> Instruction:
+        """`alone` says that no loop is round it."""
+        if not statement.regions or statement.attrs.get("tile"):
+            return statement
+        if _is_scheduled(statement) or points(statement) == 1:
+            alone = alone and points(statement) == 1
+            return with_body(statement, [self.statement(each, alone) for each in body_of(statement)])
+        scheduled = self._apply(statement, choose(statement, self.analysis, self.target), rows=1)
+        return self._threaded(statement, scheduled) if alone and statement.op == "stage" else scheduled
+
+    def _threaded(self, stage: Instruction, scheduled: Instruction) -> Instruction:
+        instructions, tile = work(scheduled, self.target), dict(scheduled.attrs["tile"])
+        spreads = (
+            size > tile.get(name, 1) and self.analysis.may_spread(stage, name) for name, size in stage.attrs["axes"]
+        )
+        if instructions < THREADED_WORK:
+            self.refusals.append(f"one thread: about {instructions:,.0f} instructions are too few to share")
+        elif stage.results or not any(spreads):
+            self.refusals.append("one thread: its points depend on each other")
+        else:
+            self.notes.append(f"threads share about {instructions:,.0f} instructions")
+            return with_attrs(scheduled, parallel=True)
+        return scheduled
+
+    def _apply(self, nest: Instruction, choice: Choice, rows: int) -> Instruction:
+        """`rows` is how many points of an outer stage are in the tile already."""
+        if choice.axis is not None:
+            return self._vectorised(nest, choice, choice.axis, rows)
+        if rows > 1 and not choice.inner:
+            return self._in_lanes(nest)
+        tile = self._interleaved(nest, choice) if rows == 1 else ()
+        rows *= math.prod(size for _, size in tile)
+        body = [
+            self._apply(each, choice.inner[at], rows) if each.regions else each for at, each in enumerate(body_of(nest))
+        ]
+        if not choice.inner and nest.op in ("stage", "contract"):
+            self.refusals.append(f"no vectors along {_names(nest)}: they would save nothing, or change the order")
+        return with_attrs(with_body(nest, body), tile=tile) if tile else with_body(nest, body)
+
+    def _interleaved(self, nest: Instruction, choice: Choice) -> tuple[tuple[str, int], ...]:
+        """Several rows at once, if each is a short reduction whose end would otherwise be waited for."""
+        inner = [(body_of(nest)[at], each) for at, each in choice.inner.items()]
+        if nest.op != "stage" or not nest.attrs["axes"] or not any(each.results for each, _ in inner):
+            return ()
+        name, size = nest.attrs["axes"][-1]
+        if any(each.axis is None or each.rows for _, each in inner) or not self.analysis.may_tile(nest, name):
+            return ()
+        vectors = max(-(-dict(each.attrs["axes"])[own.axis] // vector_width(each, self.target)) for each, own in inner)
+        shares_factor = any(each.op == "contract" for each, _ in inner)
+        rows = min(size, 8 if vectors <= 2 else 4, _power_of_two(TILE_SIZE / max(size_of(each) for each, _ in inner)))
+        if rows == 1 or (vectors > SHORT_ROW and not shares_factor):
+            return ()
+        self.notes.append(f"{rows} rows of {name} at once")
+        return ((name, rows),)
+
+    def _vectorised(self, nest: Instruction, choice: Choice, axis: str, rows: int) -> Instruction:
+        length, width = dict(nest.attrs["axes"])[axis], vector_width(nest, self.target)
+        rows *= math.prod(size for _, size in choice.rows)
+        size, available = max(size_of(nest), 1) * rows, -(-length // width)
+        sums = [each for each in body_of(nest) if each.regions and each.results and not unrolls(each)]
+        # A long loop inside has an accumulator for each vector, and reads that much of each row of memory.
+        most = self.target.registers // 2 // max(len(each.results) for each in sums) if sums else VECTORS
+        vectors = _power_of_two(min(TILE_SIZE / size, max(most // rows, 2 * (rows <= 4))))
+        guarded = any(self.analysis.guards(each) for each in nest.regions[0].walk())
+        if choice.transposes or nest.attrs.get("ordered"):
+            vectors = 1
+        elif available <= (vectors if sums else 2 * vectors) or (guarded and available * size <= 4 * TILE_SIZE):
+            vectors = available  # one tile needs no loop, and its guards are known before it runs
+        tile = (*choice.rows, (axis, min(vectors * width, length)))
+        self.notes.append(f"{vectors} vector{'s' * (vectors > 1)} along {axis}{', transposed' * choice.transposes}")
+        axes = sorted(nest.attrs["axes"], key=lambda each: each[0] == axis and not sums)
+        return with_attrs(with_body(nest, map(self._in_lanes, body_of(nest))), tile=tile, axes=tuple(axes))
+
+    def _in_lanes(self, statement: Instruction) -> Instruction:
+        if not statement.regions:
+            return statement
+        inner = with_body(statement, map(self._in_lanes, body_of(statement)))
+        return with_attrs(inner, unroll=True) if unrolls(statement) else inner
+
+
+def _names(nest: Instruction) -> str:
+    return ", ".join(name for name, _ in nest.attrs["axes"])

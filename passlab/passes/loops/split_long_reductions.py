@@ -1,0 +1,217 @@
+"""Cut a long reduction into fixed chunks, whose partial results a second, short reduction combines.
+
+    stage(c: 64) { y[c] = sum(n: 25088) x[64*n + c] }
+    ->  stage(k: 64, c: 64) { partial[64*k + c] = sum(n: 392) x[64*(392*k + n) + c] }
+        stage(c: 64) { y[c] = sum(k: 64) partial[64*k + c] }
+
+It is done where there are too few results to share among threads, and where a reduction runs down the columns of a
+tall array, so that each chunk streams through memory. The chunks depend on the shapes alone, so the bits of a sum
+do not depend on the number of threads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from passlab.core import Graph, Instruction, Module, Rebuilder, Region, Value, tensor
+from passlab.core.combiners import COMBINERS
+from passlab.core.index import Index, linear
+from passlab.core.ops.kernel import Axes, load, scratch, stage, store
+from passlab.passes.kernel.nests import (
+    accesses,
+    axis_names_in,
+    body_of,
+    fresh_name,
+    rewritten,
+    walk,
+    with_attrs,
+    with_axes,
+)
+from passlab.passes.loops.vector_axis import points
+
+LONG = 1 << 17  # terms in all; fewer are not worth threads
+CHUNKS, ENOUGH_ROWS = 64, 8
+CHUNK_TERMS, CHUNK_ROWS = 1 << 13, 32  # the least that a chunk holds, in all and for each result
+COLUMNS_AT_ONCE, TALL = 256, 128
+GRAIN = 64  # a chunk's length is a multiple of this where it can be, so that its loop has no tail
+
+
+def split_long_reductions(module: Module) -> Module:
+    if "kernel" not in module.body.ops:
+        return module
+    with Rebuilder(module) as rebuilder:
+        for node in rebuilder.nodes("kernel"):
+            (region,) = node.regions
+            plans = [_plan(statement) for statement in region.body]
+            if any(each.attrs.get("tile") or each.attrs.get("parallel") for each in region.walk()) or not any(plans):
+                continue
+            split = rebuilder.region((), _Splitter(rebuilder, region, plans).build)
+            kernel = rebuilder.append(node.instruction._replace(regions=(region.with_body(split.body),)))
+            counts = ", ".join(str(count) for plan in plans for count in plan.values() if count > 1)
+            rebuilder.replace(node, kernel, kind="reassociating", note=f"into {counts} chunks")
+    return rebuilder.finish()
+
+
+def _is_free(statement: Instruction) -> bool:
+    return statement.op in ("stage", "contract") and not statement.attrs.get("ordered")
+
+
+def _plan(statement: Instruction) -> dict[int, int]:
+    """For each nest in its body that gets a stage of its own, by position: the number of chunks. -1 is itself."""
+    if not _is_free(statement):
+        return {}
+    if statement.results and points(statement) >= ENOUGH_ROWS:
+        return {-1: count} if (count := _chunks(statement, ())) > 1 else {}
+    body, axes = body_of(statement), statement.attrs["axes"]
+    plan = {at: _chunks(each, axes) if each.results else 1 for at, each in enumerate(body) if _is_free(each)}
+    return plan if max(plan.values(), default=1) > 1 else {}
+
+
+def _chunks(reduction: Instruction, outer: Axes) -> int:
+    results = math.prod(size for _, size in outer)
+    terms = results * max(math.prod(ranges.values()) for _, ranges in walk([reduction], {}))
+    if terms < LONG:
+        return 1
+    length = max(size for _, size in reduction.attrs["axes"]) if reduction.attrs["axes"] else 1
+    if _runs_down_columns(reduction, outer):
+        units, least = -(-results // COLUMNS_AT_ONCE), CHUNK_ROWS
+        wanted = max(CHUNKS // units, min(points(reduction) // TALL, CHUNKS))
+    else:
+        least, wanted = 1, CHUNKS // results if results < ENOUGH_ROWS else 1
+    return min(wanted, terms // CHUNK_TERMS, points(reduction) // least, length)
+
+
+def _runs_down_columns(reduction: Instruction, outer: Axes) -> bool:
+    own = {name for name, _ in reduction.attrs["axes"]}
+    found = [each.at for each in accesses([reduction], {}) if each.at.variables & own]
+    return any(
+        at.stride(name) == 1 and not any(at.stride(each) == 1 for each in own) for at in found for name, _ in outer
+    )
+
+
+class _Splitter:
+    def __init__(self, graph: Graph, region: Region, plans: Sequence[dict[int, int]]) -> None:
+        self.graph, self.region, self.plans = graph, region, plans
+        self.taken = axis_names_in(region.body)
+        self.axes: Axes = ()  # of the stage that is being taken apart
+        self.spilled: dict[int, Value] = {}  # scratch for the values that pass from one of its parts to another
+        self.constants: dict[int, Instruction] = {}
+        graph.definitions.update((id, each) for each in region.walk() for id in each.results)
+
+    def build(self) -> None:
+        for statement, plan in zip(self.region.body, self.plans, strict=True):
+            self.axes, self.spilled, self.constants = (), {}, {}
+            if plan and -1 not in plan:
+                self._distribute(statement, plan)
+            else:
+                self.graph.append(self._in_chunks(statement, plan[-1]) if plan else statement)
+
+    @property
+    def _count(self) -> int:
+        return math.prod(size for _, size in self.axes)
+
+    @property
+    def _point(self) -> Index:
+        return linear([Index.of(name) for name, _ in self.axes], [size for _, size in self.axes], {})
+
+    def _distribute(self, outer: Instruction, plan: dict[int, int]) -> None:
+        """Each planned nest runs at all the outer points before the next begins, and so do the statements between."""
+        self.axes, body = outer.attrs["axes"], self._with_shared_scratch(outer)
+        pending: list[Instruction] = []
+        for position, statement in enumerate(body):
+            if statement.op == "constant":
+                self.constants[statement.results[0]] = statement
+            elif position in plan and (plan[position] > 1 or not statement.results):
+                later = {id for each in body[position:] for id in each.uses}.union(outer.regions[0].outputs)
+                self._run(pending, later)
+                pending = [self._in_chunks(statement, plan[position])] if statement.results else []
+                self._run([] if statement.results else [statement], set())
+            elif statement.op != "scratch":
+                pending.append(statement)
+        if pending or outer.results:
+            region = self.graph.region((), lambda: self._replay(pending, outer.regions[0].outputs))
+            self.graph.append(outer._replace(regions=(region,)))
+
+    def _with_shared_scratch(self, outer: Instruction) -> list[Instruction]:
+        """Its body, once each point's scratch is a row of a buffer that outlives the stage."""
+        sizes = {}
+        for each in body_of(outer):
+            if each.op == "scratch":
+                sizes[each.results[0]] = each.types[0].size
+                self.graph.append(each._replace(types=(each.types[0].with_shape((self._count * each.types[0].size,)),)))
+
+        def moved(access: Instruction, ranges: object) -> Instruction:
+            if access.op not in ("load", "store") or access.args[0] not in sizes:
+                return access
+            at, size = access.attrs["at"], sizes[access.args[0]]
+            guards = () if at.is_within(size, ranges) else ((at, size),)
+            return with_attrs(access, at=at + self._point * size, guards=access.attrs["guards"] + guards)
+
+        return rewritten(body_of(outer), dict(self.axes), moved)
+
+    def _replay(self, statements: Sequence[Instruction], outputs: Sequence[int]) -> list[Value]:
+        """Add the statements, after fetching what they need from earlier parts."""
+        ids = {}
+        for id in dict.fromkeys([*(id for each in statements for id in each.uses), *outputs]):
+            if id in self.spilled:
+                ids[id] = load(self.spilled[id], self._point).id
+            elif id in self.constants:
+                ids[id] = self.graph.add("constant", (), self.constants[id].attrs)[0].id
+        for each in statements:
+            self.graph.append(each.renamed(ids))
+        return [self.graph.value(ids.get(id, id)) for id in outputs]
+
+    def _run(self, statements: Sequence[Instruction], needed: set[int]) -> None:
+        kept = [id for each in statements for id in each.results if id in needed]
+        buffers = {id: scratch(tensor(self.graph.value(id).dtype, (self._count,))) for id in kept}
+
+        def point(*_: Index) -> None:
+            for id, value in zip(kept, self._replay(statements, kept), strict=True):
+                store(buffers[id], self._point, value)
+
+        if statements:
+            stage(self.axes, point)
+        self.spilled |= buffers
+
+    def _in_chunks(self, reduction: Instruction, count: int) -> Instruction:
+        """Add the stages that fill the partial results, and give the reduction that combines them."""
+        axes = reduction.attrs["axes"]
+        name, size = next(axis for axis in axes if axis[1] >= count)
+        length = _chunk_length(size, count)
+        count, rest = divmod(size, length)
+        chunk, total = fresh_name("c", self.taken), count + bool(rest)
+        partials = [scratch(tensor(type.dtype, (total * self._count,))) for type in reduction.types]
+
+        def fill(number: Index, points: int) -> None:
+            shorter = tuple((each, points if each == name else extent) for each, extent in axes)
+            part = with_axes(reduction, shorter, {name: number * length + Index.of(name)}, dict(self.axes))
+            copy = self.graph.region((), lambda: self.graph.inline(Region((), (part,), part.results, part.types), ()))
+            for partial, value in zip(partials, self._replay(copy.body, copy.outputs), strict=True):
+                store(partial, number * self._count + self._point, value)
+
+        stage(((chunk, count), *self.axes), lambda number, *_: fill(number, length))
+        if rest:
+            stage(self.axes, lambda *_: fill(Index.of(count), rest))
+
+        def combine() -> None:
+            combiners = reduction.attrs.get("combiners", (COMBINERS["add"],))
+            stage(
+                [(chunk, total)],
+                lambda at: [load(each, at * self._count + self._point) for each in partials],
+                combiners=combiners,
+            )
+
+        (combining,) = self.graph.region((), combine).body
+        combining = combining._replace(results=reduction.results)
+        self.graph.definitions.update(dict.fromkeys(combining.results, combining))
+        return combining
+
+
+def _chunk_length(size: int, count: int) -> int:
+    """One that leaves nothing over, if there is one nearby: what is left over needs a second copy of the code."""
+    lengths = [size // each for each in range(count, count // 2, -1) if size % each == 0]
+    if lengths:
+        return next((length for length in lengths if length % GRAIN == 0), lengths[0])
+    length = size // count
+    return length - length % GRAIN if length > 8 * GRAIN else length

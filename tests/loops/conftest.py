@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture
+def cpu(request, monkeypatch):
+    monkeypatch.setenv("PASSLAB_CPU", request.param)
+    return request.param
