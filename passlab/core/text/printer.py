@@ -52,6 +52,10 @@ class Printer:
             body.append(Line(f"keep {self._values(tuple(kept))}"))
         return [*lines, *body, closing]
 
+    def nodes(self, instructions: tuple[Instruction, ...]) -> list[Line]:
+        """The lines of some nodes alone, under the names of the last module."""
+        return [line for instruction in instructions for line in self._instruction(instruction, 0)]
+
     def instruction(self, instruction: Instruction) -> str:
         """The text of one node with its regions, under the names of the last module."""
         return "\n".join(INDENT * line.depth + line.text for line in self._instruction(instruction, 0))
