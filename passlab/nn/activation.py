@@ -29,7 +29,11 @@ def _softmax(x: Tensor, *, axes: Shape) -> Tensor:
 def _log_softmax(x: Tensor, *, axes: Shape) -> Tensor:
     """x, less the logarithm of the sum of exp(x) over `axes`."""
     shifted = _below_maximum(x, axes)
-    return (shifted - np.log(reduce_keeping_axes(np.exp(shifted), "add", axes))).astype(x.dtype)
+    # The maximum's own term is 1. Added to the others, it would round away a confident class's small loss.
+    is_maximum = shifted == 0
+    others = reduce_keeping_axes(elementwise.where(is_maximum, 0, np.exp(shifted)), "add", axes)
+    ties = reduce_keeping_axes(is_maximum.astype(shifted.dtype), "add", axes) - 1
+    return (shifted - np.log1p(others + ties)).astype(x.dtype)
 
 
 @composite(name="gelu", elementwise=True)

@@ -1,0 +1,16 @@
+"""Import ONNX models.
+
+`reader` turns the protobuf into a `Model`. For each set of input shapes, `source` has `scope` walk its nodes, and
+each calls a NumPy function from `operators` on traced values. `builder` works out the values that decide shapes.
+"""
+
+import importlib.util
+
+from passlab.core.errors import UnsupportedError
+
+if importlib.util.find_spec("onnx") is None:
+    raise UnsupportedError("reading an ONNX model needs the onnx package: pip install 'passlab[onnx]'")
+
+from passlab.frontends.onnx.source import OnnxSource
+
+__all__ = ["OnnxSource"]

@@ -1,0 +1,101 @@
+"""Fourier transforms, as matrix products in float64. A complex signal has a last axis of 2, a real one of 1."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.stride_tricks import sliding_window_view
+
+from passlab.frontends.onnx.operators.shape import pad_or_crop
+from passlab.frontends.onnx.operators.table import Known, Tensor, operator
+from passlab.frontends.onnx.tensors import dtype_of
+
+DIRECT_LENGTH = 256  # a longer transform is split in two, if its length has a factor
+
+Complex = tuple[Tensor, Tensor]
+
+
+def _roots(rows: int, columns: int, length: int, sign: int) -> Complex:
+    """exp(sign * 2 pi i * row * column / length), exact where the angle is a multiple of a quarter turn."""
+    turns = np.outer(np.arange(rows), np.arange(columns)) % length
+    angles = sign * math.tau * turns / length
+    real, imaginary = (np.where(4 * turns % length, f(angles), np.rint(f(angles))) for f in (np.cos, np.sin))
+    return real, imaginary
+
+
+def _product(multiply: np.ufunc, a: Complex, b: Complex) -> Complex:
+    return multiply(a[0], b[0]) - multiply(a[1], b[1]), multiply(a[0], b[1]) + multiply(a[1], b[0])
+
+
+def _transform(signal: Complex, sign: int) -> Complex:
+    """The transform along the last axis, by Cooley and Tukey's split into columns and rows."""
+    *batch, length = signal[0].shape
+    rows = max(factor for factor in range(1, math.isqrt(length) + 1) if length % factor == 0)
+    if length <= DIRECT_LENGTH or rows == 1:
+        return _product(np.matmul, signal, _roots(length, length, length, sign))
+
+    def regroup(parts: Complex, *shape: int) -> Complex:
+        real, imaginary = (np.swapaxes(each.reshape(*batch, *shape), -1, -2) for each in parts)
+        return real, imaginary
+
+    columns = length // rows
+    turned = _product(
+        np.multiply, _transform(regroup(signal, rows, columns), sign), _roots(columns, rows, length, sign)
+    )
+    real, imaginary = regroup(_transform(regroup(turned, columns, rows), sign), rows, columns)
+    return real.reshape(*batch, length), imaginary.reshape(*batch, length)
+
+
+def _resized(x: Tensor, length: int) -> Tensor:
+    return pad_or_crop(x, [(0, 0)] * (x.ndim - 1) + [(0, length - x.shape[-1])])
+
+
+@operator("DFT")
+def dft(
+    x: Tensor, length: int | None = None, axis: int | None = None, *, inverse: int = 0, onesided: int = 0, opset: int
+) -> Tensor:
+    axis = normalize_axis_index((-2 if opset >= 20 else 1) if axis is None else axis, x.ndim)
+    wide = np.moveaxis(x.astype(np.float64), axis, -2)
+    is_half = inverse and onesided  # the input is half of a real signal's spectrum
+    length = length or (2 * (wide.shape[-2] - 1) if is_half else wide.shape[-2])
+    real = _resized(wide[..., 0], length)
+    imaginary = _resized(wide[..., 1], length) if wide.shape[-1] == 2 else np.zeros_like(real)
+    if is_half:  # each frequency but the first and the middle one also stands for its mirror image
+        twice = 2 * np.arange(length)
+        copies = np.where(twice % length == 0, 1.0, 2.0 * (twice < length))
+        real, imaginary = real * copies, imaginary * copies
+    spectrum = _transform((real, imaginary), 1 if inverse else -1)
+    result = np.stack(spectrum[:1] if is_half else spectrum, axis=-1)
+    if inverse:
+        result = result / length
+    elif onesided:
+        result = result[..., : length // 2 + 1, :]
+    return np.moveaxis(result, -2, axis).astype(x.dtype)
+
+
+@operator("STFT")
+def stft(
+    signal: Tensor, step: int, window: Tensor | None = None, length: int | None = None, *, onesided: int = 1
+) -> Tensor:
+    if window is not None:
+        length = window.shape[0]
+    elif length is None:
+        raise ValueError("it needs a window or a frame length")
+    samples = signal.astype(np.float64).reshape(*signal.shape[:2], -1)
+    frames = np.swapaxes(sliding_window_view(samples, length, axis=1)[:, ::step], -1, -2)
+    if window is not None:
+        frames = frames * window.astype(np.float64)[:, None]
+    return dft(frames, onesided=onesided, opset=20).astype(signal.dtype)
+
+
+@operator("MelWeightMatrix")
+def mel_weights(bands: int, length: int, rate: int, low: float, high: float, *, output_datatype: int = 1) -> Known:
+    """A triangle for each band, with its corners at whole bins that are evenly spaced in mels."""
+    mels = np.linspace(np.log1p(low / 700), np.log1p(high / 700), bands + 2, endpoint=False)
+    corners = (length + 1) * 700 * np.expm1(mels) // rate
+    left, peak, right = corners[:-2], corners[1:-1], corners[2:]
+    bins = np.arange(length // 2 + 1)[:, None]
+    slopes = np.where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))
+    return np.where(bins == peak, 1, np.maximum(slopes, 0)).astype(dtype_of(output_datatype))
