@@ -1,0 +1,87 @@
+"""How a function enters the table, and the helpers that they all use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from passlab.core.composite import as_value
+from passlab.core.numerics import is_inexact
+from passlab.core.ops.indexing import gather
+from passlab.core.ops.promotion import as_operand
+from passlab.core.types import Shape
+from passlab.core.value import FUNCTIONS, Value, unsupported
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Those that are written on `.reshape`, `.transpose`, basic indexing and other views alone. They get the user's own
+# arrays, and so give views of them where NumPy does.
+VIEWS: set[Any] = set()
+# Those that NumPy does in place. Each entry gives what its first argument holds afterwards.
+UPDATES: dict[Any, Callable[..., Any]] = {}
+
+
+def implements(*functions: Any, view: bool = False, in_place: bool = False) -> Callable[[Function], Function]:
+    """A function of a library that passlab does not import is given by name."""
+
+    def enter(implementation: Function) -> Function:
+        (UPDATES if in_place else FUNCTIONS).update(dict.fromkeys(functions, implementation))
+        VIEWS.update(functions if view else ())
+        return implementation
+
+    return enter
+
+
+def array(x: Any, dtype: Any = None) -> Any:
+    """Anything that NumPy makes an array of, as a traced value that is not weak."""
+    if type(x) is not Value or x.type.quant:
+        x = as_value(as_operand(x))
+        x = Value(x.graph, x.id, x.type)
+    return x if dtype is None else x.astype(dtype)
+
+
+def as_inexact(x: Any) -> Any:
+    x = array(x)
+    return x if is_inexact(x.dtype) else x.astype(np.float64)
+
+
+def static(argument: Any, name: str) -> Any:
+    """An argument that decides a shape, with plain numbers in place of traced ones."""
+    if isinstance(argument, list | tuple):
+        return type(argument)(static(item, name) for item in argument)
+    if isinstance(argument, Value):
+        return argument.known(f"`{name}` decides a shape, and shapes are fixed when a function is traced")[()]
+    return argument
+
+
+def as_shape(shape: Any) -> Shape:
+    sizes = static(shape, "shape")
+    return tuple(size.__index__() for size in (sizes if np.iterable(sizes) else (sizes,)))
+
+
+def as_axes(axis: Any, ndim: int) -> Shape:
+    """In increasing order. `None` means all of them."""
+    return tuple(range(ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, ndim)))
+
+
+def along(axis: int, key: Any) -> tuple[Any, ...]:
+    """The index that applies `key` to one axis."""
+    return (*[slice(None)] * axis, key)
+
+
+def lying_along(axis: int, ndim: int, vector: Any) -> Any:
+    """A vector in the shape that broadcasts along one axis."""
+    return vector.reshape([-1 if each == axis else 1 for each in range(ndim)])
+
+
+def only(name: str, given: Any, choices: Sequence[Any]) -> None:
+    if not any(given is choice or (isinstance(given, str) and given == choice) for choice in choices):
+        raise unsupported(f"{name}={given!r} cannot be traced: use {' or '.join(map(repr, choices))}")
+
+
+def checked(value: Any, ok: Any) -> Any:
+    """`value`, but an IndexError at run time unless `ok` is true."""
+    return gather(value[None], (~ok).astype(np.int64))

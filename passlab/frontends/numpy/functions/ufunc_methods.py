@@ -1,0 +1,75 @@
+"""The options and methods of ufuncs: `dtype=`, `where=`, `reduce`, `accumulate`, `outer` and `at`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from passlab.core.combiners import COMBINERS
+from passlab.core.ops.promotion import common_dtype
+from passlab.core.ops.ufuncs import apply_ufunc
+from passlab.core.value import no_such_function
+
+from .indexing import setitem
+from .reductions import accumulate_with, reduce_with, working_dtype
+from .shapes import moveaxis
+from .special import logsumexp
+from .table import array, implements, static
+
+WITHOUT_NAN = {np.fmax: np.nanmax, np.fmin: np.nanmin}
+
+
+@implements(np.ufunc.__call__)
+def call(
+    ufunc: np.ufunc, *operands: Any, dtype: Any = None, casting: str = "same_kind", where: Any = True, order: Any = None
+) -> Any:
+    """Without `out=`, NumPy leaves undefined what `where=` skips. Here it is computed all the same."""
+    return apply_ufunc(ufunc, *operands, dtype=dtype, casting=casting)
+
+
+@implements(np.ufunc.reduce)
+def reduce(ufunc: Any, a: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Any:
+    if ufunc.__name__ in COMBINERS:
+        return reduce_with(ufunc.__name__, a, axis, dtype, **options)
+    if ufunc in WITHOUT_NAN:
+        return WITHOUT_NAN[ufunc](array(a, dtype), axis, **options)
+    if ufunc is np.logaddexp:
+        return logsumexp(array(a, dtype), axis, **options)
+    if options:
+        raise no_such_function(f"np.{ufunc.__name__}.reduce")
+    return functools.reduce(ufunc, moveaxis(array(a, dtype), axis, 0))
+
+
+@implements(np.ufunc.accumulate)
+def accumulate(ufunc: Any, a: Any, axis: int = 0, dtype: Any = None) -> Any:
+    if ufunc.__name__ not in COMBINERS:
+        raise no_such_function(f"np.{ufunc.__name__}.accumulate")
+    return accumulate_with(ufunc.__name__, a, axis, dtype)
+
+
+@implements(np.ufunc.outer)
+def outer(ufunc: Any, a: Any, b: Any, **options: Any) -> Any:
+    a, b = array(a), array(b)
+    return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, **options)
+
+
+@implements(np.ufunc.reduceat)
+def reduceat(ufunc: Any, a: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
+    """Each segment starts as its first element, and the others are merged into it."""
+    a, starts = moveaxis(array(a), axis, 0), np.asarray(static(indices, "indices"))
+    a = a.astype(working_dtype(ufunc.__name__, a.dtype, dtype))
+    rests = [np.arange(start + 1, stop) for start, stop in zip(starts, [*starts[1:], len(a)], strict=True)]
+    owners = np.repeat(np.arange(len(starts)), list(map(len, rests)))
+    return moveaxis(at(a[starts], ufunc, owners, a[np.concatenate(rests)]), 0, axis)
+
+
+@implements(np.ufunc.at, in_place=True)
+def at(a: Any, ufunc: Any, indices: Any, b: Any = None) -> Any:
+    if ufunc is np.subtract:
+        ufunc, b = np.add, -array(b, common_dtype(a, b))
+    if ufunc.__name__ not in COMBINERS:
+        raise no_such_function(f"np.{ufunc.__name__}.at")
+    name = {"add": "logical_or", "multiply": "logical_and"}.get(ufunc.__name__) if a.dtype.kind == "b" else None
+    return setitem(a, indices, b, name or ufunc.__name__)
