@@ -12,12 +12,11 @@ from __future__ import annotations
 import math
 
 from passlab.core import Instruction, Module, Rebuilder, Region
-from passlab.core.index import Ranges
 from passlab.core.ops.kernel import NESTS
 from passlab.core.target import Target, cpu_target
-from passlab.passes.kernel.nests import body_of, inside, walk, with_attrs, with_body
+from passlab.passes.kernel.nests import body_of, with_attrs, with_body
 from passlab.passes.loops.analysis import Analysis, vector_width, work
-from passlab.passes.loops.axis_order import flattened, in_memory_order
+from passlab.passes.loops.axis_order import in_memory_order, is_scheduled
 from passlab.passes.loops.vector_axis import Choice, choose, points, size_of, unrolls
 
 TILE_SIZE = 128  # instructions in a loop's body; more overlap no better, and take longer to compile
@@ -33,7 +32,7 @@ def schedule(module: Module) -> Module:
     with Rebuilder(module) as rebuilder:
         for node in rebuilder.nodes("kernel"):
             (region,) = node.regions
-            ordered = region.with_body(_ordered(each, {}) for each in region.body)
+            ordered = in_memory_order(region)
             scheduler = _Scheduler(ordered, target)
             body = tuple(scheduler.statement(each, alone=True) for each in ordered.body)
             for reason in scheduler.refusals:
@@ -47,19 +46,6 @@ def schedule(module: Module) -> Module:
 
 def _reduction_axes(region: Region) -> list[object]:
     return [each.attrs["axes"] for each in region.walk() if each.op in NESTS and each.results]
-
-
-def _is_scheduled(statement: Instruction) -> bool:
-    return any(each.attrs.get("tile") or each.attrs.get("unroll") for each, _ in walk([statement], {}))
-
-
-def _ordered(statement: Instruction, ranges: Ranges) -> Instruction:
-    if not statement.regions or statement.attrs.get("tile"):
-        return statement
-    statement = with_body(statement, [_ordered(each, inside(statement, ranges)) for each in body_of(statement)])
-    if statement.op not in ("stage", "contract") or statement.attrs["parallel"] or _is_scheduled(statement):
-        return statement
-    return in_memory_order(flattened(statement), ranges)
 
 
 def _power_of_two(limit: float) -> int:
@@ -76,7 +62,7 @@ class _Scheduler:
         """`alone` says that no loop is round it."""
         if not statement.regions or statement.attrs.get("tile"):
             return statement
-        if _is_scheduled(statement) or points(statement) == 1:
+        if is_scheduled(statement) or points(statement) == 1:
             alone = alone and points(statement) == 1
             return with_body(statement, [self.statement(each, alone) for each in body_of(statement)])
         scheduled = self._apply(statement, choose(statement, self.analysis, self.target), rows=1)

@@ -23,11 +23,13 @@ from passlab.passes.kernel.nests import (
     axis_names_in,
     body_of,
     fresh_name,
+    inside,
     rewritten,
     walk,
     with_attrs,
     with_axes,
 )
+from passlab.passes.loops.axis_order import in_memory_order, is_scheduled
 from passlab.passes.loops.vector_axis import points
 
 LONG = 1 << 17  # terms in all; fewer are not worth threads
@@ -43,8 +45,11 @@ def split_long_reductions(module: Module) -> Module:
     with Rebuilder(module) as rebuilder:
         for node in rebuilder.nodes("kernel"):
             (region,) = node.regions
+            if any(map(is_scheduled, region.body)) or not any(_terms(each) >= LONG for each in region.body):
+                continue
+            region = in_memory_order(region)
             plans = [_plan(statement) for statement in region.body]
-            if any(each.attrs.get("tile") or each.attrs.get("parallel") for each in region.walk()) or not any(plans):
+            if not any(plans):
                 continue
             split = rebuilder.region((), _Splitter(rebuilder, region, plans).build)
             kernel = rebuilder.append(node.instruction._replace(regions=(region.with_body(split.body),)))
@@ -68,18 +73,24 @@ def _plan(statement: Instruction) -> dict[int, int]:
     return plan if max(plan.values(), default=1) > 1 else {}
 
 
+def _terms(statement: Instruction) -> int:
+    """How often the innermost body of its longest reduction runs."""
+    found = [(each, ranges) for each, ranges in walk([statement], {}) if each.regions and each.results]
+    return max((math.prod(inside(each, ranges).values()) for each, ranges in found), default=0)
+
+
 def _chunks(reduction: Instruction, outer: Axes) -> int:
     results = math.prod(size for _, size in outer)
-    terms = results * max(math.prod(ranges.values()) for _, ranges in walk([reduction], {}))
+    terms = results * _terms(reduction)
     if terms < LONG:
         return 1
     length = max(size for _, size in reduction.attrs["axes"]) if reduction.attrs["axes"] else 1
     if _runs_down_columns(reduction, outer):
         units, least = -(-results // COLUMNS_AT_ONCE), CHUNK_ROWS
-        wanted = max(CHUNKS // units, min(points(reduction) // TALL, CHUNKS))
+        wanted = max(CHUNKS // units, min(terms // results // TALL, CHUNKS))
     else:
         least, wanted = 1, CHUNKS // results if results < ENOUGH_ROWS else 1
-    return min(wanted, terms // CHUNK_TERMS, points(reduction) // least, length)
+    return min(wanted, terms // CHUNK_TERMS, terms // results // least, length)
 
 
 def _runs_down_columns(reduction: Instruction, outer: Axes) -> bool:
@@ -117,7 +128,8 @@ class _Splitter:
 
     def _distribute(self, outer: Instruction, plan: dict[int, int]) -> None:
         """Each planned nest runs at all the outer points before the next begins, and so do the statements between."""
-        self.axes, body = outer.attrs["axes"], self._with_shared_scratch(outer)
+        self.axes = outer.attrs["axes"]
+        body = self._with_shared_scratch(outer)
         pending: list[Instruction] = []
         for position, statement in enumerate(body):
             if statement.op == "constant":
