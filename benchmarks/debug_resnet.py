@@ -2,7 +2,7 @@
 
     python benchmarks/debug_resnet.py [model.onnx]
 
-Without a path it uses microsoft/resnet-50, whose first export needs huggingface_hub, torch, onnxscript and transformers.
+Without a path it uses microsoft/resnet-50, whose export needs huggingface_hub, torch, onnxscript and transformers.
 """
 
 from __future__ import annotations

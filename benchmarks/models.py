@@ -121,6 +121,7 @@ def main() -> int:
     if unknown := set(names) - MODELS.keys():
         parser.error(f"there is no model named {', '.join(sorted(unknown))}")
     warnings.filterwarnings("ignore", ".* decide a shape")
+    onnxruntime.set_default_logger_severity(3)
     print(f"{'model':12} {'size':14} {'':8} {'error':>8} {'first, s':>9} {'passlab, ms':>11} {'onnxruntime, ms':>15}")
     verdicts = [compare(name, MODELS[name]) for name in names]
     return int(not all(verdicts))

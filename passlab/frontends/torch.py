@@ -1,4 +1,4 @@
-"""A `torch.nn.Module` as a source: PyTorch exports it to ONNX for each kind of call, and the ONNX importer reads that."""
+"""A `torch.nn.Module` as a source: PyTorch exports it to ONNX for each kind of call, and passlab imports that."""
 
 from __future__ import annotations
 

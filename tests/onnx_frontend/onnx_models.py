@@ -16,7 +16,7 @@ def model(graph, opset=21, functions="", **initializers):
 
 
 def one_node(op, inputs, attributes, opset=21, outputs=1):
-    """A model of one node, and its feed. A list is a stored int64 tensor, None is left out, and an array is an input."""
+    """A model of one node, and its feed. A list is a stored int64 tensor, None is left out, an array is an input."""
     helper = onnx.helper
     names = ["" if each is None else f"x{at}" for at, each in enumerate(inputs)]
     feed = {name: np.asarray(x) for name, x in zip(names, inputs, strict=True) if name and not isinstance(x, list)}

@@ -153,7 +153,7 @@ def external(tmp_path):
 def test_external_data_is_read_from_beside_the_model(external):
     assert_agree(evaluated(external, X, BIAS), [WANT])
     (external.parent / "weights.bin").write_bytes(b"short")
-    with pytest.raises(pl.ParseError, match="of weights.bin, which has 5"):
+    with pytest.raises(pl.ParseError, match=r"of weights\.bin, which has 5"):
         pl.jit(external)
 
 

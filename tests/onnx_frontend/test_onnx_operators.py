@@ -31,7 +31,8 @@ def recurrent(op, gates, states, **attributes):
 
 
 CASES = [
-    *(case(op, X) for op in ["Relu", "Elu", "Selu", "Celu", "Softsign", "Softplus", "Mish", "HardSwish", "HardSigmoid", "Erf", "Round", "Sign"]),
+    *(case(op, X) for op in ("Relu", "Elu", "Selu", "Celu", "Softsign", "Softplus", "Mish", "HardSwish")),
+    *(case(op, X) for op in ("HardSigmoid", "Erf", "Round", "Sign")),
     *(case(op, X, opset=11) for op in ("Softmax", "LogSoftmax", "Hardmax")),
     case("Gelu", X, approximate="tanh"),
     case("PRelu", X, normal(3, 1)),
@@ -70,7 +71,10 @@ CASES = [
     case("OneHot", integers(-7, 7, 2, 3), np.int64(5), f32([-1, 3]), axis=1),
     case("Range", f32(1), f32(-2), f32(-0.7)),
     case("EyeLike", normal(3, 4), k=1),
-    *(case(f"Reduce{op}", X, opset=11, axes=[-1, 0]) for op in ["Sum", "Max", "Min", "Prod", "L1", "L2", "LogSumExp", "SumSquare"]),
+    *(
+        case(f"Reduce{op}", X, opset=11, axes=[-1, 0])
+        for op in ["Sum", "Max", "Min", "Prod", "L1", "L2", "LogSumExp", "SumSquare"]
+    ),
     *(case(f"Reduce{op}", WHOLE, [1], keepdims=0) for op in ("Sum", "Mean", "Max", "L2")),
     case("ReduceMax", normal(2, 0), [1]),
     case("ArgMin", WHOLE // 4, axis=1, select_last_index=1),
@@ -124,7 +128,7 @@ CASES = [
             (0, 0, 0, 1, 1, 1),
             strict=True,
         )
-    ),  # fmt: skip
+    ),
     case("RoiAlign", IMAGE, ROIS, np.int64([1, 0, 1]), output_height=2, output_width=3),
     case("RoiAlign", IMAGE, ROIS, np.int64([1, 0, 1]), opset=10, output_height=2, sampling_ratio=2, spatial_scale=0.8),
     case("DFT", normal(2, 6, 3, 2), np.int64(8), np.int64(1), inverse=1),
@@ -149,7 +153,7 @@ CASES = [
         integers(-900, 900, 6, dtype=np.int32),
         group=2,
         pads=[1, 1, 1, 1],
-    ),  # fmt: skip
+    ),
     case("NonZero", WHOLE // 5),
     case("Compress", X, np.array([True, False, True]), axis=1),
     case("Unique", (WHOLE // 3).astype(f32), outputs=4, sorted=0),

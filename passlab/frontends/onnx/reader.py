@@ -57,6 +57,7 @@ class Reader:
         initializers = {tensor.name: read_tensor(tensor, self.path) for tensor in graph.initializer}
         initializers |= {each.values.name: read_sparse_tensor(each, self.path) for each in graph.sparse_initializer}
         outputs = [value.name for value in graph.output]
+        _require_text(graph.name, *outputs, *initializers)
         return self._body([_port(value) for value in graph.input], outputs, graph.node, initializers)
 
     def function(self, function: onnx.FunctionProto) -> Body:
@@ -93,9 +94,7 @@ class Reader:
     def _call(self, node: onnx.NodeProto) -> Call:
         attributes = {attribute.name: self.attribute(attribute) for attribute in node.attribute}
         inputs, outputs = tuple(node.input), tuple(node.output)
-        # Protobuf gives bytes for a string that is not UTF-8.
-        if not all(isinstance(text, str) for text in (node.name, node.domain, node.op_type, *outputs, *attributes)):
-            raise ParseError(f"a name in the node {node.name!r} is not text")
+        _require_text(node.name, node.domain, node.op_type, *inputs, *outputs, *attributes)
         return Call(
             _domain(node.domain), node.op_type, inputs, outputs, attributes, self._location(node), node.overload
         )
@@ -122,8 +121,15 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {_domain(each.domain): each.version for each in imports}
 
 
+def _require_text(*names: Any) -> None:
+    for name in names:
+        if not isinstance(name, str):  # protobuf gives bytes for a string that is not UTF-8
+            raise ParseError(f"the name {name!r} is not text")
+
+
 def _port(value: onnx.ValueInfoProto) -> Port:
     tensor = value.type.tensor_type
+    _require_text(value.name, *(dim.dim_param for dim in tensor.shape.dim))
     dims = (dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
             for dim in tensor.shape.dim)  # fmt: skip
     dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None

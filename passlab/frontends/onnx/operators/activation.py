@@ -90,9 +90,17 @@ def _over_classes(function: Tensor, x: Tensor, axis: int | None, opset: int) -> 
     return function(x.reshape(*x.shape[:axis], math.prod(x.shape[axis:])), axis=axis).reshape(x.shape)
 
 
-@operator("Softmax", wide=True)
+def _softmax(x: Tensor, axis: int) -> Tensor:
+    """ONNX defines it step by step, and in float16 its results show each step's rounding. The sum must not overflow."""
+    if x.dtype != np.float16 or x.shape[axis] > float(np.finfo(np.float16).max):
+        return nn.softmax(x, axis=axis)
+    powers = np.exp(x - np.max(x, axis=axis, keepdims=True, initial=-np.inf))
+    return powers / powers.sum(axis=axis, keepdims=True)
+
+
+@operator("Softmax")
 def softmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
-    return _over_classes(nn.softmax, x, axis, opset)
+    return _over_classes(_softmax, x, axis, opset)
 
 
 @operator("LogSoftmax", wide=True)

@@ -64,7 +64,11 @@ def same_dtype(*xs: Tensor) -> tuple[Tensor, ...]:
 @operator("Div", folds=True)
 def divide(a: Tensor, b: Tensor) -> Tensor:
     same_dtype(a, b)
-    return elementwise.truncate_divide(*np.broadcast_arrays(a, b)) if is_integer(a) else a / b
+    if not is_integer(a):
+        return a / b
+    if isinstance(a, np.ndarray):  # shape arithmetic, which should leave no node behind
+        return (a - np.fmod(a, b)) // b
+    return elementwise.truncate_divide(a, b)
 
 
 @operator("Mod", folds=True)
