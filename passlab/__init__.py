@@ -27,6 +27,7 @@ from passlab.core.evaluate import evaluate
 from passlab.core.text.parser import parse
 from passlab.core.verify import verify
 from passlab.frontends.buffer_builder import BufferBuilder
+from passlab.frontends.numpy import callback, cond, constant, fori_loop, scan, while_loop
 from passlab.pipelines import pipeline
 
 __version__ = "0.1.0"

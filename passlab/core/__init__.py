@@ -14,6 +14,6 @@ from passlab.core.ops.elementwise import fma, patch, scale2, where
 from passlab.core.pipeline import Pass, Pipeline
 from passlab.core.rebuild import Rebuilder
 from passlab.core.rewrite import Decline, Rule, decline, rewriting, rule, rule_pass
-from passlab.core.types import Quantization, Type, bfloat16, tensor
+from passlab.core.types import Quantization, Type, tensor
 from passlab.core.value import Value
 from passlab.core.composite import composite

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import secrets
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -31,7 +31,7 @@ class Machine:
     ) -> None:
         self.flush_denormals = flush_denormals
         self.weights = {name: array.copy() for name, array in (weights or {}).items()}
-        self.seed = secrets.randbits(64) if seed is None else seed
+        self.seed = int.from_bytes(os.urandom(8)) if seed is None else seed
         self.draws = [0]  # how many seeds were drawn; a list, so that nested machines share the count
         self.observer = observer
         self.values: dict[int, np.ndarray] = {}

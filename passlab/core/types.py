@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from passlab.core.errors import LimitError, UnsupportedError, VerifyError
@@ -15,19 +14,51 @@ from passlab.core.errors import LimitError, UnsupportedError, VerifyError
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
 
-bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
-
 MAX_RANK = 32
 MAX_ELEMENTS = 1 << 48  # so that no address calculation overflows 64 bits
 
-SHORT_NAMES: dict[DType, str] = {
+_NUMPY_NAMES: dict[DType, str] = {
     np.dtype(bool): "bool",
-    bfloat16: "bf16",
     **{np.dtype(f"{kind}{size}"): f"{kind}{8 * size}" for kind in "iu" for size in (1, 2, 4, 8)},
     **{np.dtype(f"f{size}"): f"f{8 * size}" for size in (2, 4, 8)},
     **{np.dtype(f"c{size}"): f"c{8 * size}" for size in (8, 16)},
 }
-DTYPES = {name: dtype for dtype, name in SHORT_NAMES.items()}
+_NUMPY_DTYPES = {name: dtype for dtype, name in _NUMPY_NAMES.items()}
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.kind == "V" and dtype.type.__name__ == "bfloat16"
+
+
+class _DTypes(Mapping[str, DType]):
+    """Each dtype by its short name. bfloat16 comes from ml_dtypes, which is slow to import, so only on demand."""
+
+    def __getitem__(self, name: str) -> DType:
+        if name != "bf16":
+            return _NUMPY_DTYPES[name]
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter((*_NUMPY_DTYPES, "bf16"))
+
+    def __len__(self) -> int:
+        return len(_NUMPY_DTYPES) + 1
+
+
+class _ShortNames(Mapping[DType, str]):
+    def __getitem__(self, dtype: DType) -> str:
+        return "bf16" if is_bfloat16(dtype) else _NUMPY_NAMES[dtype]
+
+    def __iter__(self) -> Iterator[DType]:
+        return iter(DTYPES.values())
+
+    def __len__(self) -> int:
+        return len(DTYPES)
+
+
+DTYPES, SHORT_NAMES = _DTypes(), _ShortNames()
 
 
 class Quantization(NamedTuple):
@@ -97,7 +128,7 @@ def type_of(array: np.ndarray | np.generic) -> Type:
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f" or dtype == bfloat16
+    return dtype.kind == "f" or is_bfloat16(dtype)
 
 
 def is_narrow_float(dtype: DType) -> bool:

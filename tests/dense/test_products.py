@@ -93,9 +93,11 @@ def test_no_transpose_is_left_between_layers():
     assert "transpose" not in names[1:-1] and names[0] == names[-1] == "transpose"
 
 
-@pytest.mark.parametrize(("image", "filters"), [((2, 64, 30, 27), 64), ((1, 128, 13, 14), 120)])
-def test_winograd_keeps_nan_and_infinity_to_their_own_windows(image, filters):
-    x, w = normal(*image), normal(filters, image[1], 3, 3)
+@pytest.mark.parametrize(
+    ("image", "filters", "window"), [((2, 64, 30, 27), 64, 3), ((1, 128, 13, 14), 120, 3), ((1, 48, 21, 20), 64, 5)]
+)
+def test_winograd_keeps_nan_and_infinity_to_their_own_windows(image, filters, window):
+    x, w = normal(*image), normal(filters, image[1], window, window)
     x[0, 3, 5, 5], x[0, 7, -1, 0] = np.inf, np.nan
     said, _ = checked(lambda x: pl.nn.conv(x, pl.constant(w), pads=SAME) + 1, x)
     assert "winograd: winograd_convolution on" in said

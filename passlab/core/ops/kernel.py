@@ -77,7 +77,7 @@ def _check_nest(
             require(allowed, f"{op.name} cannot be inside a kernel")
             require(op.within or buffers.isdisjoint(instruction.args), f"{op.name} takes values, not buffers")
             continue
-        accesses = op.name in ("load", *WRITERS)
+        accesses = op.name in ("load", "prefetch", *WRITERS)
         require(not accesses or instruction.args[0] in buffers, f"{op.name} needs a parameter or scratch first")
         require(buffers.isdisjoint(instruction.args[accesses:]), f"{op.name} takes values, not buffers")
         require(op.name not in WRITERS or instruction.args[0] not in read_only, "a kernel cannot write to its input")
@@ -161,6 +161,11 @@ def _store_type(buffer: Type, value: Type, *dynamic: Type, at: Index, guards: Gu
     return ()
 
 
+def _prefetch_type(buffer: Type, *, at: Index) -> tuple[()]:
+    _check_access((), at, ())
+    return ()
+
+
 def _index_type(*dynamic: Type, at: Index) -> Type:
     _check_access(dynamic, at, ())
     return INT64
@@ -240,6 +245,9 @@ _define_inner(
     "Writes an element, or combines with it. Outside the guards or the buffer it does nothing.",
     defaults={"guards": (), "combiner": None},
     effect=True,
+)
+_define_inner(
+    "prefetch", _prefetch_type, "Hints that an element will be loaded soon. Any address is harmless.", effect=True
 )
 _define_inner("index", _index_type, "The value of an index at this point.")
 _define_inner("inside", _inside_type, "Whether all the guards hold.")

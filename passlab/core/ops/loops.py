@@ -32,7 +32,7 @@ Guards = tuple[Guard, ...]
 
 MAX_TILE = 1 << 13  # elements
 LOOP_OPS: set[str] = set()
-BORROWED_OPS = frozenset({"constant", "broadcast", "reshape", "transpose", "reduce", "scratch", "check"})
+BORROWED_OPS = frozenset({"prefetch", "constant", "broadcast", "reshape", "transpose", "reduce", "scratch", "check"})
 
 
 def shape_of(lanes: Lanes) -> Shape:
@@ -49,7 +49,7 @@ def is_lowered(region: Region) -> bool:
     return not LOOP_OPS.isdisjoint(region.ops)
 
 
-def _for_type(*carried: Type, regions: tuple[Region], axis: str, start: Index, count: int | None, stop: int) -> Any:
+def _for_type(*carried: Type, regions: tuple[Region], axis: str, start: Index, count: int | None, stop: int, clamp: bool) -> Any:
     (body,) = regions
     require(body.parameter_types == carried == body.output_types, "its region takes and gives the carried values")
     require(isinstance(start, Index) and (count is None or 0 < count <= MAX_ELEMENTS), "it has a start and a count")
@@ -59,6 +59,7 @@ def _for_type(*carried: Type, regions: tuple[Region], axis: str, start: Index, c
 def _run_for(machine: Machine, loop: Instruction, *carried: np.ndarray) -> Arrays:
     attrs, outer = loop.attrs, machine.axes
     start = int(attrs.get("start", Index()).evaluate(outer))
+    start = max(min(start, attrs["stop"] - 1), 0) if attrs.get("clamp") else start
     try:
         for value in range(start, attrs["stop"])[: attrs.get("count")]:
             machine.axes = {**outer, attrs["axis"]: np.asarray(value)}
@@ -159,9 +160,10 @@ _define(
     "for",
     _for_type,
     _run_for,
-    "Runs its region for each value from `start` that is below `stop`, at most `count` times, and carries values.",
+    "Runs its region for each value from `start` that is below `stop`, at most `count` times, and carries values. "
+    "With `clamp`, a start that is too late becomes the last value.",
     regions=1,
-    defaults={"start": Index(), "count": None},
+    defaults={"start": Index(), "count": None, "clamp": False},
 )
 _define("parallel", _parallel_type, _run_for, "Runs its region for each value below `stop`, on any threads.", regions=1)
 _define(
@@ -218,7 +220,7 @@ def _check_loops(region: Region, ranges: Ranges, buffers: set[int], read_only: C
     for instruction in region.body:
         op, args, attrs = instruction.op, instruction.args, instruction.attrs
         require(op in LOOP_OPS or op in BORROWED_OPS or OPS[op].elementwise, f"{op} cannot be among explicit loops")
-        accesses = op in ("read", "write")
+        accesses = op in ("read", "write", "prefetch")
         require(not accesses or args[0] in buffers, f"{op} needs a parameter or scratch first")
         require(buffers.isdisjoint(args[accesses:]), f"{op} takes values, not buffers")
         require(op != "write" or args[0] not in read_only, "a kernel cannot write to its input")
@@ -226,7 +228,7 @@ def _check_loops(region: Region, ranges: Ranges, buffers: set[int], read_only: C
             buffers.add(instruction.results[0])
         else:
             require(all(0 < type.size <= MAX_TILE for type in instruction.types), f"a tile has 1 to {MAX_TILE} lanes")
-        if op in LOOP_OPS:
+        if op in LOOP_OPS or op == "prefetch":
             _check_indices(instruction, _bound(ranges, attrs.get("lanes", ())))
         inner = _bound(ranges, [(attrs["axis"], attrs["stop"])]) if "axis" in attrs else ranges
         for each in instruction.regions:

@@ -191,6 +191,10 @@ def run_store(machine: Machine, instruction: Instruction, buffer: np.ndarray, va
         flat[at] = value
 
 
+def run_prefetch(machine: Machine, instruction: Instruction, buffer: np.ndarray) -> None:
+    """It changes nothing but the time."""
+
+
 def run_index(machine: Machine, instruction: Instruction, *dynamic: np.ndarray) -> np.ndarray:
     return _value(machine, instruction.attrs["at"], dynamic)
 

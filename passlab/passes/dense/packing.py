@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from passlab.core import Value, tensor
+from passlab.core import Value, emit, tensor
 from passlab.core.index import Index, linear
 from passlab.core.ops import kernel as ops
 from passlab.core.target import Target
@@ -17,6 +17,30 @@ from .writer import Point, Sizes, Writer
 
 Left = Callable[[Point], Value]
 Right = Callable[[Point, Index, Index], Value]  # at a point of the batch and inner axes, a panel and a column in it
+
+CACHE_LINE = 64
+
+
+class Panels(NamedTuple):
+    """A packed right factor. Calling it loads an element."""
+
+    writer: Writer
+    buffer: int
+    sizes: Sizes
+
+    def address(self, point: Point, panel: Index, lane: Index) -> Index:
+        full = {**point, "panel": panel, "lane": lane}
+        return linear([full.get(name, Index()) for name in self.sizes], list(self.sizes.values()), self.writer.ranges)
+
+    def __call__(self, point: Point, panel: Index, lane: Index) -> Value:
+        return ops.load(self.writer.buffers[self.buffer], self.address(point, panel, lane))
+
+
+def prefetch_next(buffer: Value, start: Index, length: int, step: Index, steps: int) -> None:
+    """While the stretch at `start` is in use for this many steps, fetch the next one a little at each."""
+    share = blocks(length, steps)
+    for offset in range(0, share, CACHE_LINE // buffer.dtype.itemsize):
+        emit("prefetch", buffer, at=start + length + step * share + offset)
 
 
 def column_stride(product: Product) -> int | None:
@@ -42,7 +66,7 @@ def is_compact(product: Product, tile: Tile, target: Target) -> bool:
     return span <= max(product.k * tile.columns, target.l1_bytes // 2 // product.dtype.itemsize)
 
 
-def packed_right(writer: Writer, product: Product, tile: Tile, outer: Sizes) -> Right:
+def packed_right(writer: Writer, product: Product, tile: Tile, outer: Sizes) -> Panels:
     """Panels of a tile's width, one after another, each with its inner axes in order. The last is filled up."""
     batch = {name: size for name, size in outer.items() if name in product.right.variables}
     sizes = {**batch, "panel": blocks(product.n, tile.columns), **product.inner, "lane": tile.columns}
@@ -56,13 +80,7 @@ def packed_right(writer: Writer, product: Product, tile: Tile, outer: Sizes) -> 
 
         writer.over(sizes, element)
 
-    packed = writer.prepare(tensor(product.dtype, shape), "pack", pack)
-
-    def read(point: Point, panel: Index, lane: Index) -> Value:
-        full = {**point, "panel": panel, "lane": lane}
-        return ops.load(writer.buffers[packed], linear([full[name] for name in sizes], shape, writer.ranges))
-
-    return read
+    return Panels(writer, writer.prepare(tensor(product.dtype, shape), "pack", pack), sizes)
 
 
 def own_panel(writer: Writer, product: Product, tile: Tile, batch: Point, panel: Index) -> Right:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from passlab.core import Value, constant, tensor
 from passlab.core.combiners import as_combiner
-from passlab.core.index import Index
+from passlab.core.index import Index, linear
 from passlab.core.ops import kernel as ops
 from passlab.core.ops.kernel import Guards
 from passlab.core.target import Target
@@ -72,6 +72,7 @@ def plan(writer: Writer, product: Product, target: Target) -> Plan:
     tile = choose_tile(product.m, product.n, product.k, itemsize, target)
     row_tiles, panels = blocks(product.m, tile.rows), blocks(product.n, tile.columns)
     left = packing.left_factor(writer, product, product.batch, tile)
+    right: Right
     along_memory = packing.column_stride(product) == 1
     fits_l2 = 2 * product.k * product.n * itemsize <= target.l2_bytes
     if packing.is_compact(product, tile, target) and not writer.is_constant(product.right):
@@ -86,12 +87,26 @@ def plan(writer: Writer, product: Product, target: Target) -> Plan:
         return _panel_tasks(writer, product, tile, left, target)
     else:
         right, how = packing.packed_right(writer, product, tile, product.batch), "packed first"
-    # A block of rows stays in L2 while the panels pass, unless all the panels do.
-    block = 1 if fits_l2 else even_block(row_tiles, _row_tiles_in_cache(product, tile, target))
+    # A block of rows stays in the cache while the panels pass, unless the panels are the smaller and all fit.
+    block = (
+        1
+        if fits_l2 and (product.n < product.m or panels == 1)
+        else even_block(row_tiles, _row_tiles_in_cache(product, tile, target))
+    )
 
     def task(point: dict[str, Index]) -> None:
-        rows, panel = point.pop("block") * block + point.pop("rows"), point.pop("panel")
-        multiply_tile(writer, product, tile, left, right, point, rows, panel)
+        first, rows, panel = point.pop("block") * block, point.pop("rows"), point.pop("panel")
+
+        def prefetching(at: Point, panel: Index, lane: Index) -> Value:
+            assert isinstance(right, packing.Panels)
+            step = rows * product.k + linear([at[name] for name in product.inner], [*product.inner.values()], {})
+            start, buffer = right.address(point, panel, Index()), writer.buffers[right.buffer]
+            packing.prefetch_next(buffer, start, product.k * tile.columns, step, block * product.k)
+            return right(at, panel, lane)
+
+        # Weights come from main memory, and without a hint only while their panel's first tile waits for them.
+        is_cold = block > 1 and writer.is_constant(product.right)
+        multiply_tile(writer, product, tile, left, prefetching if is_cold else right, point, first + rows, panel)
 
     sizes = {**product.batch, "block": blocks(row_tiles, block), "panel": panels, "rows": block}
     return Plan(f"{tile} tiles, {how}", lambda: writer.over(sizes, task, parallel=is_parallel(product)))
@@ -161,3 +176,18 @@ def _streamed(writer: Writer, product: Product, tile: Tile, left: Left, target: 
 
     sizes = {**product.batch, "band": blocks(panels, band)}
     return Plan(f"{tile} tiles, streamed", lambda: writer.over(sizes, task, parallel=is_parallel(product)))
+
+
+def plan_lanewise(writer: Writer, product: Product) -> Plan:
+    """Both factors vary along the vectors, so a tile would reuse neither: pack the right one, and keep the loops."""
+    right = packing.packed_right(writer, product, Tile(1, product.n), product.batch)
+
+    def element(point: dict[str, Index]) -> None:
+        lane = point[product.last_column]
+
+        def factors(k: Point) -> tuple[Value, Value]:
+            return writer.copy(product.left, {**point, **k}), right({**point, **k}, Index(), lane)
+
+        writer.copy(product.epilogue, point, given={product.total: sum_of_products(writer, product.inner, factors)})
+
+    return Plan("weights packed", lambda: writer.over({**product.batch, **product.rows, **product.columns}, element))

@@ -16,7 +16,7 @@ from passlab.core import Decline, Node, Value, decline, rewriting, rule, rule_pa
 from passlab.core.ir import Instruction
 from passlab.core.target import Target, cpu_target
 
-from . import template
+from . import packing, template
 from .products import Product, product_in
 from .template import Plan
 from .writer import Code, Writer
@@ -55,6 +55,8 @@ def _plan(writer: Writer, stage: Instruction, planner: Planner) -> Plan | str:
 
 
 def _tiled(writer: Writer, product: Product, target: Target) -> Plan | str:
+    if product.is_lanewise and product.m > 1 and packing.column_stride(product) not in (None, 1):
+        return template.plan_lanewise(writer, product)
     if product.is_lanewise:
         return "both factors vary along the vectors, so a tile would reuse neither"
     along_inner = all(1 in (index.stride(name) for name in product.inner) for index in product.right.indices)

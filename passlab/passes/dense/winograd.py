@@ -1,7 +1,7 @@
-"""Compute a 3x3 convolution by Winograd's method, with up to four times fewer multiplications.
+"""Compute a 3x3 or 5x5 convolution by Winograd's method, with up to four times fewer multiplications.
 
-The image is cut into patches of 6x6 pixels, each of which gives 4x4 results (or 4x4, giving 2x2, where the filters
-outweigh the image). Patches and filters are transformed, multiplied as 36 independent matrix products, and
+The image is cut into patches of 6x6 pixels, each of which gives 4x4 results (2x2 for a 5x5 filter; patches are
+4x4 where the filters outweigh the image). Patches and filters are transformed, multiplied as 36 independent matrix products, and
 transformed back. The error stays within the bound for a convolution, but the bits differ from the direct sum's.
 
 The transform would spread a NaN or an infinity over its patch, so such a patch is computed again directly.
@@ -9,6 +9,7 @@ The transform would spread a NaN or an infinity over its patch, so such a patch 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -23,6 +24,7 @@ from passlab.core.ops import kernel as ops
 from passlab.core.target import Target
 
 from . import template
+from .packing import prefetch_next
 from .products import Product
 from .template import Plan
 from .tile_products import rewrite_products
@@ -45,19 +47,22 @@ def _image(d: Line) -> Line:
 
 
 def _filter(g: Line, side: int) -> Line:
-    even1 = g[0] + g[2]
-    if side == 4:
-        return g[0], (even1 + g[1]) * 0.5, (even1 - g[1]) * 0.5, g[2]
-    even2, odd2 = g[0] + g[2] * 4, g[1] * 2
-    return g[0] * 0.25, (even1 + g[1]) / -6, (even1 - g[1]) / -6, (even2 + odd2) / 24, (even2 - odd2) / 24, g[2]
+    """The filter as a polynomial at those points, each divided by the product of its distances from the others."""
+
+    def at_both(point: int, divisor: int) -> tuple[Value, Value]:
+        even, odd = (functools.reduce(lambda a, b: a * point**2 + b, part[::-1]) for part in (g[::2], g[1::2]))
+        return (even + odd * point) / divisor, (even - odd * point) / divisor
+
+    return (g[0], *at_both(1, 2), g[-1]) if side == 4 else (g[0] / 4, *at_both(1, -6), *at_both(2, 24), g[-1])
 
 
-def _result(m: Line) -> Line:
+def _result(m: Line, step: int) -> Line:
     even1, odd1 = m[1] + m[2], m[1] - m[2]
     if len(m) == 4:
         return m[0] + even1, odd1 + m[3]
     even2, odd2 = m[3] + m[4], m[3] - m[4]
-    return m[0] + even1 + even2, fma(odd2, 2, odd1), fma(even2, 4, even1), fma(odd2, 8, odd1) + m[5]
+    first, second = m[0] + even1 + even2, fma(odd2, 2, odd1)
+    return (first, second + m[5]) if step == 2 else (first, second, fma(even2, 4, even1), fma(odd2, 8, odd1) + m[5])
 
 
 def _both_ways(transform: Callable[[Line], Line], side: int, element: Callable[[int, int], Value]) -> list[Value]:
@@ -80,7 +85,8 @@ class _Convolution:
     def __post_init__(self) -> None:
         product, itemsize = self.product, self.product.dtype.itemsize
         *self.offsets, self.channel = product.inner
-        self.channels, self.side = product.inner[self.channel], self.step + 2
+        self.window = product.inner[self.offsets[0]]
+        self.channels, self.side = product.inner[self.channel], self.step + self.window - 1
         self.planes, self.lanes = self.side**2, self.target.vector_bytes // itemsize
         self.grid = {
             name: blocks(size, self.step) if name in self.pixel else size for name, size in product.rows.items()
@@ -88,6 +94,7 @@ class _Convolution:
         self.patches = math.prod(self.grid.values())
         self.tile = choose_tile(self.patches, product.n, self.channels, itemsize, self.target)
         self.filter_bytes = self.planes * self.channels * product.n * itemsize
+        self.filters_fit_l2 = 4 * self.filter_bytes <= 3 * self.target.l2_bytes
         if product.n > self.patches and blocks(product.n, self.tile.columns) % 2 and product.n % (2 * self.lanes) == 0:
             self.tile = Tile(
                 choose_tile(self.patches, 2 * self.lanes, self.channels, itemsize, self.target).rows, 2 * self.lanes
@@ -118,7 +125,7 @@ class _Convolution:
                 taps = dict(zip(self.offsets, map(Index.of, offsets), strict=True))
                 return writer.copy(product.right, point | taps, ((column, product.n),))
 
-            for plane, value in enumerate(_both_ways(lambda line: _filter(line, self.side), 3, weight)):
+            for plane, value in enumerate(_both_ways(lambda line: _filter(line, self.side), self.window, weight)):
                 ops.store(result, ((panel * self.planes + plane) * self.channels + channel) * width + lane, value)
 
         writer.loop({"panel": self.panels, "channel": self.channels, "lane": width}, element)
@@ -131,7 +138,8 @@ class _Convolution:
 
             def pixel(*offsets: int) -> Value:
                 inside = [
-                    (corner[name] + at, product.rows[name] + 2) for name, at in zip(self.pixel, offsets, strict=True)
+                    (corner[name] + at, product.rows[name] + self.window - 1)
+                    for name, at in zip(self.pixel, offsets, strict=True)
                 ]
                 taps = dict(zip(self.offsets, map(Index.of, offsets), strict=True))
                 return writer.copy(product.left, corner | taps, tuple(inside))
@@ -160,8 +168,14 @@ class _Convolution:
 
                 def factors(k: Point) -> tuple[Value, Value]:
                     patch = ops.load(patches, plane * patches.shape[1] + (start + row) * self.channels + k["channel"])
-                    slot = (panel * self.planes + plane) * self.channels + k["channel"]
-                    return patch, ops.load(filters, slot * tile.columns + lane)
+                    first, length = (
+                        (panel * self.planes + plane) * self.channels * tile.columns,
+                        self.channels * tile.columns,
+                    )
+                    if not self.filters_fit_l2:
+                        step = rows * self.channels + k["channel"]
+                        prefetch_next(filters, first, length, step, row_tiles * self.channels)
+                    return patch, ops.load(filters, first + k["channel"] * tile.columns + lane)
 
                 total = template.sum_of_products(writer, {"channel": self.channels}, factors)
                 ops.store(sums, plane * sums.shape[1] + row * tile.columns + lane, total)
@@ -178,7 +192,9 @@ class _Convolution:
         def transform(lane: Index) -> Value:
             at = slot * width + lane
             values = _both_ways(
-                _result, self.side, lambda y, x: ops.load(sums, (y * self.side + x) * sums.shape[1] + at)
+                lambda line: _result(line, step),
+                self.side,
+                lambda y, x: ops.load(sums, (y * self.side + x) * sums.shape[1] + at),
             )
             for position, value in enumerate(values):
                 ops.store(results, position * width + lane, value)
@@ -215,8 +231,7 @@ class _Convolution:
         filters = writer.prepare(tensor(dtype, shape), "pack_winograd", self.transform_filters)
         # Each task reads all of whichever is smaller, the filters or the patches, and its own share of the other.
         by_panel = self.product.n > self.patches and self.panels > 1
-        in_l2 = 4 * self.filter_bytes <= 3 * self.target.l2_bytes
-        block = even_block(self.row_tiles, 12 if by_panel else 2 if in_l2 else 4)
+        block = even_block(self.row_tiles, 12 if by_panel else 2 if self.filters_fit_l2 else 4)
         count, size = blocks(self.row_tiles, block), block * tile.rows
         description = f"{self.side}x{self.side} patches in blocks of {size}, {tile} tiles"
 
@@ -243,7 +258,7 @@ class _Convolution:
 
 def _pixel_axes(product: Product) -> Sequence[str] | None:
     *offsets, _ = product.inner or [""]
-    if [product.inner[name] for name in offsets] != [3, 3] or product.batch or product.is_lanewise:
+    if [product.inner[name] for name in offsets] not in ([3, 3], [5, 5]) or product.batch or product.is_lanewise:
         return None
     steps = {name: [index.stride(name) for index in product.left.indices] for name in (*product.rows, *offsets)}
     pairs = itertools.permutations(product.rows, 2)
@@ -254,7 +269,9 @@ def _pixel_axes(product: Product) -> Sequence[str] | None:
 def _planned(writer: Writer, product: Product, target: Target) -> Plan | str:
     pixel = _pixel_axes(product)
     if pixel is None:
-        return "it is not a 3x3 convolution of stride 1, with the channels last" if len(product.inner) > 1 else ""
+        return (
+            "it is not a 3x3 or 5x5 convolution of stride 1, with the channels last" if len(product.inner) > 1 else ""
+        )
     if product.dtype not in (np.float32, np.float64):
         return "the transform divides, so it needs floats"
     loads = [each for each in product.left.statements if each.op == "load"]
@@ -262,7 +279,8 @@ def _planned(writer: Writer, product: Product, target: Target) -> Plan | str:
         return "the image's channels are not next to each other"
     itemsize, sizes = product.dtype.itemsize, (product.m, product.n, product.k)
     direct = cycles(choose_tile(*sizes, itemsize, target), *sizes, itemsize, target)
-    best = min((_Convolution(writer, product, target, pixel, step) for step in (4, 2)), key=_Convolution.cycles)
+    steps = (4, 2) if next(iter(product.inner.values())) == 3 else (2,)
+    best = min((_Convolution(writer, product, target, pixel, step) for step in steps), key=_Convolution.cycles)
     if min(best.channels, product.n) < best.lanes or direct < MIN_GAIN * best.cycles():
         return "the transforms and the larger filters would cost more than they save"
     return best.plan()

@@ -70,12 +70,14 @@ class _Placer:
         self.in_memory = dict.fromkeys(keep, "the option keep= protects it")
         self.in_memory.update(dict.fromkeys(region.outputs, "it is an output"))
         self.reads: defaultdict[int, Reads] = defaultdict(dict)
+        self.shuffled: set[int] = set()  # reshapes that are worth a kernel
         self.paths: dict[tuple[int, object], int] = {}
         self.with_loop: dict[tuple[int, int], str] = {}  # the long loop that each root and part has taken in
         self.costs = self._estimate_costs()
 
     def shape(self, id: int) -> tuple[int, ...]:
-        return self.definitions[id].types[0].shape
+        producer = self.definitions[id]
+        return producer.types[producer.results.index(id)].shape
 
     def _estimate_costs(self) -> dict[int, float]:
         """What one element of each value costs, with all that would be inlined into it."""
@@ -113,7 +115,7 @@ class _Placer:
             reason = self._reason_for_memory(instruction, reads)
             if reason is None:
                 self.placement.inlined[name] = {root for root, _ in reads}
-            elif instruction.op == "reshape":
+            elif instruction.op == "reshape" and name not in self.shuffled:
                 self.in_memory.setdefault(instruction.args[0], reason)  # it stays, as a view of its operand
                 continue
             elif is_splat(instruction) and instruction.types[0].size == 1:
@@ -179,18 +181,31 @@ class _Placer:
         terms = self._terms(instruction) if op in LOOPS else 1
         if op in ("scatter", "dynamic_update"):
             self._keep_update_apart(instruction)
+        if op == "conv":
+            self._keep_channels_in_order(instruction)
         for position, arg in enumerate(instruction.args):
             size = math.prod(self.shape(arg))
             # The operands of a reduction with several results are read at one index.
             step = name if op == "reduce" else (name, position)
             for (root, path), read in reads.items():
                 count = read.count * terms if self.shape(arg) or same_place else 1
-                if op in WHOLE_ARRAY or op == "pad" or (op == "gather" and position):
-                    count = min(count, size) if op in ("pad", "gather") else size
+                if op in WHOLE_ARRAY:
+                    count = size
+                elif op == "pad" or (op == "gather" and position):
+                    count = count * size // max(instruction.types[0].size, 1)
                 key = root, path if same_place else self.paths.setdefault((path, step), len(self.paths) + 1)
                 depth = max(read.depth + 1, self.reads[arg].get(key, read).depth)
                 part = position if op == "concatenate" else read.part
                 self.reads[arg][key] = Read(count, depth, read.in_order and in_order, part)
+
+    def _keep_channels_in_order(self, conv: Instruction) -> None:
+        """A depthwise convolution loads vectors of channels many times, so a shuffle of them is done once, before."""
+        image = self.definitions[conv.args[0]]
+        if self.shape(conv.args[1])[1] == 1 and image.op == "reshape":
+            source = self.definitions[image.args[0]]
+            if source.op == "transpose" and len(self.shape(image.args[0])) > len(self.shape(conv.args[0])):
+                self.shuffled.add(conv.args[0])
+                self.in_memory[conv.args[0]] = "a depthwise convolution needs its channels in order"
 
     def _keep_update_apart(self, instruction: Instruction) -> None:
         """To update an array in place, the kernel must not read it."""

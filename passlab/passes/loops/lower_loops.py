@@ -120,6 +120,11 @@ class Lowering:
             ok = b.apply("logical_or", b.apply("logical_not", b.mask(live, ok.lanes)), ok)
         b.add("check", [b.reduce(ok, COMBINERS["logical_and"], ())], (), {})
 
+    def lower_prefetch(self, statement: Instruction, frame: Frame) -> None:
+        """Only one that is the same in every lane is kept."""
+        if not self._lanes(statement, frame):
+            self.b.add("prefetch", [self.tiles[statement.args[0]]], (), {"at": frame.index(statement.attrs["at"])})
+
     def lower_running(self, statement: Instruction, frame: Frame) -> Tile:
         (id,), attrs, term = statement.results, statement.attrs, self.tiles[statement.args[0]]
         carry = self.carries[id][0]

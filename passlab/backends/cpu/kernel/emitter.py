@@ -48,7 +48,9 @@ class Emitter:
             self.buffers[parameter.results[0]] = Buffer(self.f.fresh(POINTER), parameter.types[0])
         parameters = ", ".join([abi.KERNEL_PARAMETERS, *(str(buffer.pointer) for buffer in self.buffers.values())])
         self.body(region)
-        main = self.f.finish(f"void {abi.KERNEL_PREFIX}({parameters})")
+        # Code generation has a fixed cost for each function that it optimises, and there is nothing to gain in this one.
+        only_starts_tasks = all(each.op in ("parallel", "scratch", "constant") for each in region.body)
+        main = self.f.finish(f"void {abi.KERNEL_PREFIX}({parameters}){' noinline optnone' * only_starts_tasks}")
         return abi.KernelCode(
             "\n\n".join([main, *self.unit.definitions.values()]),
             frozenset(self.unit.declarations),
@@ -105,8 +107,10 @@ class Emitter:
         f, (region,), stop = self.f, loop.regions, loop.attrs["stop"]
         count, carried = loop.attrs["count"] or stop, self.pieces(loop.args)
         start, latest = self.indexer(loop).scalar(loop.attrs["start"]), self.facts.bounds(loop.attrs["start"])[1]
+        if loop.attrs["clamp"] and stop:
+            start, latest = f.intrinsic("umin", start, constant(stop - 1, I64)), min(latest, stop - 1)
         end = constant(start.value + count, I64) if start.value is not None else f.binary("add", start, count)
-        if latest + count > stop:
+        if latest + count > stop and count > 1:
             end = f.intrinsic("umin", end, constant(stop, I64))
 
         def once(variable: Operand, state: Pieces) -> list[Operand]:
@@ -181,6 +185,9 @@ class Emitter:
 
     def emit_write(self, write: Instruction) -> None:
         self.access(write, write.args[2:]).write(self.tiles[write.args[1]])
+
+    def emit_prefetch(self, hint: Instruction) -> None:
+        Access(self.indexer(hint), self.buffers[hint.args[0]], hint.attrs["at"], ()).prefetch()
 
     def emit_indices(self, instruction: Instruction) -> Pieces:
         indexer = self.indexer(instruction, instruction.args)

@@ -58,6 +58,10 @@ class Access:
             return self.f.select(vector_constant(condition.known, BOOL), vector, zero)
         return self._masked("gather", self._pointers(piece), self.indexer.mask(condition), zero)
 
+    def prefetch(self) -> None:
+        for_reading, into_l2, data = (constant(each, I32) for each in (0, 2, 1))
+        self.f.line(self.f.call("llvm.prefetch.p0", "void", self._pointers(0), for_reading, into_l2, data))
+
     def _has_masked_loads(self) -> bool:
         target = self.f.target
         return target.has_avx512 or ("avx2" in target.features and self.dtype.itemsize >= 4)
