@@ -209,11 +209,11 @@ class Value:
     __rpow__ = _reflected(np.power)
 
     @property
-    def T(self) -> Value:  # noqa: N802
+    def T(self) -> Value:
         return self.transpose()
 
     @property
-    def mT(self) -> Value:  # noqa: N802
+    def mT(self) -> Value:
         return self.swapaxes(-1, -2)
 
     @property

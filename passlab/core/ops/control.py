@@ -98,7 +98,9 @@ def scan(
     """
     graph, start, sources = current_graph(), [as_value(each) for each in state], [as_value(each) for each in xs]
     lengths = {x.shape[:1] for x in sources}
-    require(len(lengths) == 1 and () not in lengths, f"scan needs arrays of one length, not {[x.type for x in sources]}")
+    require(
+        len(lengths) == 1 and () not in lengths, f"scan needs arrays of one length, not {[x.type for x in sources]}"
+    )
     length, carried = sources[0].shape[0], len(start)
 
     def flat_body(*values: Value) -> tuple[Value, ...]:

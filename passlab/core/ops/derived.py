@@ -220,6 +220,7 @@ def spacing(x: Value) -> Any:
 
 @exact
 def ldexp(x: Value, exponent: Value) -> Value:
+    require(kind_of(x.dtype) == "f" and exponent.dtype.kind in "iu", "it takes a float and an integer")
     if x.itemsize < 8:
         return convert(ldexp(convert(x, np.float64), np.maximum(np.minimum(exponent, 400), -400)), x.dtype)
     # In steps that `scale2` can take. The remainder goes first, so that a denormal result rounds once.

@@ -31,7 +31,9 @@ KIND_NAMES = {"b": "bool", "i": "signed", "u": "unsigned", "f": "float", "c": "c
 def type_rule(arity: int, kinds: str, result: Callable[[Type], Type] | None = None) -> Callable[..., Type]:
     def infer(*operands: Type) -> Type:
         if len(operands) != arity or operands.count(operands[0]) != arity:
-            raise VerifyError(f"it takes {arity} operands of one shape and dtype" if arity > 1 else "it takes one operand")
+            raise VerifyError(
+                f"it takes {arity} operands of one shape and dtype" if arity > 1 else "it takes one operand"
+            )
         if kind_of(operands[0].dtype) not in kinds:
             raise VerifyError(f"it takes {' or '.join(KIND_NAMES[kind] for kind in kinds)} operands")
         if operands[0].quant and kinds != ANY:  # what takes any dtype only compares, and the stored integers will do
@@ -86,8 +88,12 @@ _ufuncs("logical_not", BOOL)
 _ufuncs("equal not_equal", ANY, result=_boolean, commutative=True)
 _ufuncs("less less_equal greater greater_equal", ANY, result=_boolean)
 _ufuncs("conjugate", COMPLEX, rounds=False)
-_primitive("maximum", 2, ANY, meanings.extremum(np.maximum), rounds=False, doc="NaN wins. Of two zeros, the second does.")
-_primitive("minimum", 2, ANY, meanings.extremum(np.minimum), rounds=False, doc="NaN wins. Of two zeros, the second does.")
+_primitive(
+    "maximum", 2, ANY, meanings.extremum(np.maximum), rounds=False, doc="NaN wins. Of two zeros, the second does."
+)
+_primitive(
+    "minimum", 2, ANY, meanings.extremum(np.minimum), rounds=False, doc="NaN wins. Of two zeros, the second does."
+)
 _primitive("truncate_divide", 2, INTEGER, meanings.truncate_divide, doc="Division that rounds towards zero.")
 _primitive("fma", 3, FLOAT, meanings.fma, doc="a * b + c, rounded once.")
 _primitive("scale2", 2, FLOAT, meanings.scale2, doc="x * 2**n for a whole float n, rounded once.")

@@ -13,9 +13,8 @@ import numpy as np
 
 from passlab.core.composite import as_value
 from passlab.core.graph import emit, full
-from passlab.core.ops.encoding import dequantize
 from passlab.core.ops.meanings import converted
-from passlab.core.types import DType, Shape, bfloat16
+from passlab.core.types import DTYPES, DType, Shape, is_bfloat16
 from passlab.core.value import FUNCTIONS, Value
 
 WEAK_KINDS = {"i": int, "f": float, "c": complex}
@@ -23,15 +22,13 @@ WEAK_TYPES = tuple(WEAK_KINDS.values())
 
 
 def kind_of(dtype: DType) -> str:
-    return "f" if dtype.kind == "V" and dtype == bfloat16 else dtype.kind
+    return "f" if is_bfloat16(dtype) else dtype.kind
 
 
 def as_operand(operand: Any) -> Any:
     """A traced value, an array or a number. A list becomes one of the first two, and quantised integers float32."""
-    if isinstance(operand, Value) and operand.type.quant:
-        return emit("dequantize", operand)
     if isinstance(operand, Value):
-        return dequantize(operand) if operand.type.quant else operand
+        return emit("dequantize", operand) if operand.type.quant else operand
     if type(operand) in WEAK_TYPES or isinstance(operand, np.ndarray | np.generic):
         return operand
     if isinstance(operand, list | tuple) and _holds_values(operand):
@@ -68,9 +65,9 @@ def _result_type(*dtypes: Any) -> DType:
 
 def keep_bfloat16(dtypes: tuple[Any, ...]) -> tuple[Any, ...]:
     """Python's ints and floats adapt to bfloat16 as they do to NumPy's own floats."""
-    if not any(isinstance(each, np.dtype) and each == bfloat16 for each in dtypes):
+    if not any(isinstance(each, np.dtype) and is_bfloat16(each) for each in dtypes):
         return dtypes
-    return tuple(bfloat16 if each is int or each is float else each for each in dtypes)
+    return tuple(DTYPES["bf16"] if each is int or each is float else each for each in dtypes)
 
 
 def common_shape(operands: Sequence[Any]) -> Shape:

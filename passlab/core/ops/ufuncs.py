@@ -94,7 +94,9 @@ def _compare_by_range(ufunc: np.ufunc, operands: tuple[Any, ...], dtypes: tuple[
         if type(operand) is int and not np.iinfo(dtype).min <= operand <= np.iinfo(dtype).max:
             answer = ufunc(*[np.sign(float(each)) if each is operand else 0 for each in operands])
             return (full(common_shape(operands), answer, bool),)
-    if dtypes[0] != np.int64 and any(isinstance(each, Value) and each.weak and each.dtype.kind == "i" for each in operands):
+    if dtypes[0] != np.int64 and any(
+        isinstance(each, Value) and each.weak and each.dtype.kind == "i" for each in operands
+    ):
         return (ufunc(*[Value(x.graph, x.id, x.type) if isinstance(x, Value) else x for x in operands]),)
     if dtypes[0] == dtypes[1]:
         return ()

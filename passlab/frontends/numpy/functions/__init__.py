@@ -3,5 +3,17 @@
 Each has the parameters of its namesake, less those that it does not support, and changes no operand.
 """
 
-from . import arithmetic, creation, einsum, indexing, joining, linear, ordering, reductions, shapes, special, statistics
-from . import ufunc_methods
+from . import (
+    arithmetic,
+    creation,
+    einsum,
+    indexing,
+    joining,
+    linear,
+    ordering,
+    reductions,
+    shapes,
+    special,
+    statistics,
+    ufunc_methods,
+)

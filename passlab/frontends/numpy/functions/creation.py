@@ -41,7 +41,9 @@ def result_type(*arrays_and_dtypes: Any) -> Any:
 
 @implements(np.array)
 def from_nested(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = None, ndmin: int = 0) -> Any:
-    result = stack([array(item, dtype) for item in object]) if isinstance(object, list | tuple) else array(object, dtype)
+    result = (
+        stack([array(item, dtype) for item in object]) if isinstance(object, list | tuple) else array(object, dtype)
+    )
     return result.reshape((1,) * (ndmin - result.ndim) + result.shape)
 
 

@@ -115,7 +115,9 @@ def einsum(*operands: Any, dtype: Any = None, optimize: Any = False, casting: An
         return set(wanted).union(*(term.labels for at, term in enumerate(terms) if at not in pair))
 
     def result_size(pair: tuple[int, int]) -> int:
-        return math.prod(sizes[label] for label in needed_after(pair) & {*terms[pair[0]].labels, *terms[pair[1]].labels})
+        return math.prod(
+            sizes[label] for label in needed_after(pair) & {*terms[pair[0]].labels, *terms[pair[1]].labels}
+        )
 
     while len(terms) > 1:
         first, second = pair = min(itertools.combinations(range(len(terms)), 2), key=result_size)

@@ -167,7 +167,9 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     if repeats.size != 1:
         return rearranged(a, np.repeat(np.arange(a.shape[axis]), repeats), axis)
     before, length, after, count = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :], repeats.item()
-    return broadcast_to(expand_dims(a, axis + 1), (*before, length, count, *after)).reshape(*before, length * count, *after)
+    return broadcast_to(expand_dims(a, axis + 1), (*before, length, count, *after)).reshape(
+        *before, length * count, *after
+    )
 
 
 @implements(np.resize)

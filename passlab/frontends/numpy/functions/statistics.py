@@ -174,7 +174,9 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     if isinstance(bins, str):
         raise unsupported(f"bins={bins!r} makes a shape depend on the data: give a number or the edges")
     if np.ndim(bins) == 0:
-        low, high = (as_inexact(a).min(), as_inexact(a).max()) if range is None else (array(each, float) for each in range)
+        low, high = (
+            (as_inexact(a).min(), as_inexact(a).max()) if range is None else (array(each, float) for each in range)
+        )
         margin = (low == high).astype(low.dtype) / 2
         bins = np.linspace(low - margin, high + margin, static(bins, "bins") + 1).astype(as_inexact(a).dtype)
     edges = array(bins)

@@ -1,0 +1,254 @@
+"""What the hooks in a traced function's bytecode do. Outside a trace, and so on other threads, they do nothing."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import random
+import sys
+import weakref
+from collections.abc import Callable
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from passlab.core.value import Value, unsupported
+from passlab.frontends.source import MISSING
+
+from . import bytecode
+from .adopt import adopt, mapped, stand_in
+from .array import Array, Number
+from .calls import apply, converted
+from .libraries import Owner, module_of, owner_of
+from .selection import Selection
+from .stand_ins import INDEXED, STAND_INS, kind_in_numpy, replaces, scalar_type, ufunc_method
+from .trace import Trace, active, in_library
+
+# Nothing can be assigned to an attribute of these.
+FIXED_ATTRIBUTES = {str, int, float, tuple, list, dict, set, range, slice, np.ufunc, super}
+SET_UP_RANDOMNESS = {"default_rng", "seed", "spawn", "get_state", "set_state", "getstate", "setstate"}
+
+_CODE: dict[int, CodeType] = {}  # by the id of the original, which is equal to a twin from another file
+
+
+def _hooked_code(code: CodeType) -> CodeType:
+    if id(code) not in _CODE:
+        _CODE[id(code)] = bytecode.instrumented(code, HOOKS)
+        weakref.finalize(code, _CODE.pop, id(code), None)
+    return _CODE[id(code)]
+
+
+def _hooked(trace: Trace, function: FunctionType) -> FunctionType:
+    """A copy that shares the function's globals and cells."""
+    if function not in trace.functions:
+        copy = function
+        if not bytecode.is_instrumented(function.__code__):
+            code = _hooked_code(function.__code__)
+            copy = FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
+            copy.__kwdefaults__ = function.__kwdefaults__
+            for cell in function.__closure__ or ():
+                trace.watch.cell(cell)
+            trace.watch.contents((function.__defaults__, tuple((function.__kwdefaults__ or {}).values())))
+        trace.functions[function] = copy
+    hooked: FunctionType = trace.functions[function]
+    return hooked
+
+
+def callee(function: Any) -> Any:
+    """What a traced function calls in place of this."""
+    trace = active()
+    if trace is None or not callable(function):
+        return function
+    if id(function) in STAND_INS:
+        return STAND_INS[id(function)]
+    if isinstance(function, functools.partial):
+        trace.watch.contents((function.args, function.keywords), outside=False)
+        return functools.partial(callee(function.func), *function.args, **function.keywords)
+    if isinstance(function, MethodType) and owner_of(function) is not Owner.NUMERIC:
+        trace.watch.contents(function.__self__, outside=False)
+        is_own = isinstance(function.__self__, Value | Selection)
+        return (
+            function
+            if is_own
+            else _refusing_draws(function) or MethodType(callee(function.__func__), function.__self__)
+        )
+    owner = owner_of(function)
+    if owner is Owner.PASSLAB and hasattr(function, "passlab_source") and hasattr(function, "__wrapped__"):
+        return callee(function.__wrapped__)  # a jitted function is inlined
+    if owner is Owner.USER:
+        return _users(trace, function)
+    if owner is Owner.PASSLAB:
+        return function if module_of(function).startswith(__package__) else functools.partial(_call_passlab, function)
+    return _refusing_draws(function) or (_numeric(function) if owner is Owner.NUMERIC else function)
+
+
+def _users(trace: Trace, function: Any) -> Any:
+    if isinstance(function, FunctionType):
+        return _hooked(trace, function)
+    if type(function) is type and isinstance(function.__init__, FunctionType):  # type: ignore[misc]
+        return functools.partial(_construct, function)
+    call = inspect.getattr_static(type(function), "__call__", None)
+    return MethodType(callee(call), function) if isinstance(call, FunctionType) else function
+
+
+def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    instance = kind.__new__(kind, *args, **kwargs)
+    if isinstance(instance, kind):
+        callee(type(instance).__init__)(instance, *args, **kwargs)
+    return instance
+
+
+def _numeric(function: Any) -> Callable[..., Any]:
+    bound = getattr(function, "__self__", None)
+    if isinstance(function, np.ufunc):
+        return functools.partial(ufunc_method, function, "__call__")
+    if isinstance(bound, np.ufunc):
+        return functools.partial(ufunc_method, bound, function.__name__)
+    if isinstance(function, type) and issubclass(function, np.generic):
+        return functools.partial(scalar_type, function)
+    if isinstance(function, np.vectorize):  # on whole arrays at once, as a trace has no elements to loop over
+        return lambda *args, **kwargs: _vectorized(function, args, kwargs)
+    if isinstance(function, np.poly1d):
+        return lambda x: apply(np.polyval, (function.coeffs, x), {})
+    if isinstance(bound, np.generic):
+        return lambda *args, **kwargs: apply(function.__call__, args, kwargs)
+    hashable = function if type(function).__hash__ else function.__call__
+    return lambda *args, **kwargs: apply(hashable, tuple(map(_as_callee, args)), kwargs)
+
+
+def _as_callee(argument: Any) -> Any:
+    return callee(argument) if isinstance(argument, FunctionType) and owner_of(argument) is Owner.USER else argument
+
+
+def _vectorized(function: np.vectorize, args: tuple[Any, ...], kwargs: Any) -> Any:
+    if all(each.is_real for each in args if isinstance(each, Array)) or function.signature or function.otypes:
+        return apply(function, args, kwargs)
+    return callee(function.pyfunc)(*args, **kwargs)
+
+
+def _refusing_draws(function: Any) -> Callable[..., Any] | None:
+    bound, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    is_random = module_of(function).startswith("numpy.random") or isinstance(bound, random.Random) or name == "rvs"
+    if not is_random or isinstance(function, type) or name in SET_UP_RANDOMNESS:
+        return None
+
+    def refuse(*args: Any, **kwargs: Any) -> Any:
+        raise unsupported(
+            f"the random draw {'random' if isinstance(bound, random.Random) else 'np.random'}.{name} would be frozen "
+            "into the program. Draw outside and pass the array as an argument, or use pl.nn.random_uniform or "
+            "pl.nn.random_normal"
+        )
+
+    return refuse
+
+
+def _call_passlab(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Such as `pl.nn.softmax`. It gets what each array holds now, and may give that very value back."""
+
+    def value(item: Any) -> Any:
+        item = adopt(item)
+        return item.traced() if isinstance(item, Array) else item
+
+    def setting(item: Any) -> Any:
+        return item.number() if isinstance(item, Number) and item.is_knowable() else value(item)
+
+    operands, settings = mapped(value, args), converted(setting, (), kwargs)[1]
+    with in_library():
+        return mapped(stand_in, function(*operands, **settings))
+
+
+def read_attribute(owner: Any, name: str) -> Any:
+    trace = active()
+    if trace is None or type(owner) in FIXED_ATTRIBUTES or isinstance(owner, Value | Selection):
+        return adopt(getattr(owner, name))
+    if isinstance(owner, ModuleType):
+        value = getattr(owner, name)
+        if owner_of(owner) is Owner.USER:
+            trace.watch.global_name(vars(owner), name)
+        return _loaded(value)
+    if owner_of(owner) is Owner.NUMERIC:
+        return adopt(getattr(owner, name))
+    declared = inspect.getattr_static(owner, name, MISSING)
+    if isinstance(declared, property) and not isinstance(owner, type) and declared.fget:
+        return adopt(callee(declared.fget)(owner))
+    fallback = inspect.getattr_static(type(owner), "__getattr__", None)
+    if declared is MISSING and isinstance(fallback, FunctionType):
+        return adopt(callee(fallback)(owner, name))
+    value = getattr(owner, name, MISSING)
+    if isinstance(value, MethodType) and value is not declared:  # made anew at each read
+        trace.watch.attribute(type(owner), name, value.__func__)
+    else:
+        trace.watch.attribute(owner, name, value)
+    return adopt(getattr(owner, name) if value is MISSING else value)
+
+
+class _Reader:
+    """Stands in for an object for the one instruction that reads its attribute."""
+
+    __slots__ = ("owner",)
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __getattribute__(self, name: str) -> Any:
+        return read_attribute(object.__getattribute__(self, "owner"), name)
+
+
+def _loaded(value: Any) -> Any:
+    return INDEXED[id(value)] if id(value) in INDEXED and active() else adopt(value)
+
+
+def _owner(owner: Any) -> Any:
+    return owner if isinstance(owner, Value) or active() is None else _Reader(adopt(owner))
+
+
+def _global_name(name: str) -> None:
+    frame = sys._getframe(2)
+    if (trace := active()) and (name in frame.f_globals or name not in frame.f_builtins):
+        trace.watch.global_name(frame.f_globals, name)
+
+
+def _leaving(_: None) -> None:
+    """Name values after the variables that hold them, for the printer and for `keep=`."""
+    if trace := active():
+        for name, item in sys._getframe(2).f_locals.items():
+            if isinstance(item, Array) and name.isidentifier() and (value := item.latest(trace)) is not None:
+                trace.variables.pop(name, None)
+                trace.variables[name] = value.id
+
+
+HOOKS = bytecode.Hooks(*map(bytecode.Hook, (_loaded, _owner, callee, _global_name, _leaving)))
+
+
+@replaces(getattr)
+def _getattr(owner: Any, name: str, *default: Any) -> Any:
+    try:
+        return read_attribute(owner, name)
+    except AttributeError:
+        if not default:
+            raise
+        return default[0]
+
+
+@replaces(vars)
+def _vars(*owner: Any) -> Any:
+    return read_attribute(owner[0], "__dict__") if owner else sys._getframe(1).f_locals
+
+
+@replaces(hasattr)
+def _hasattr(owner: Any, name: str) -> bool:
+    if isinstance(owner, Array):
+        return hasattr(kind_in_numpy(owner), name)
+    return _getattr(owner, name, MISSING) is not MISSING
+
+
+replaces(map)(
+    lambda function, *columns, **options: map(callee(function), *[map(adopt, each) for each in columns], **options)
+)
+replaces(functools.reduce)(
+    lambda function, items, *start: functools.reduce(callee(function), map(adopt, items), *start)
+)
+replaces(np.fromfunction)(
+    lambda function, shape, *, dtype=float, **kw: callee(function)(*apply(np.indices, (shape, dtype), {}), **kw)
+)

@@ -1,0 +1,175 @@
+"""What a traced function calls in place of builtins and NumPy helpers that would not understand a traced array."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from passlab.core.value import Value
+
+from .adopt import adopt, fresh, inside
+from .array import Array, Number, Scalar, as_python, current_trace
+from .calls import apply
+from .selection import Selection
+
+# By id, because a callee need not be hashable.
+STAND_INS: dict[int, Callable[..., Any]] = {}
+MATH_UFUNCS = {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2", "pow": "power"}
+for _name in [
+    "sqrt",
+    "exp",
+    "expm1",
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "sin",
+    "cos",
+    "tan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "fabs",
+    "hypot",
+    "copysign",
+    "isnan",
+    "isinf",
+    "isfinite",
+]:
+    MATH_UFUNCS[_name] = _name
+
+
+def replaces(*functions: Any) -> Callable[[Any], Any]:
+    def enter(replacement: Any) -> Any:
+        STAND_INS.update(dict.fromkeys(map(id, functions), replacement))
+        return replacement
+
+    return enter
+
+
+def kind_in_numpy(item: Any) -> type:
+    """The class that it would have without the trace."""
+    if isinstance(item, Scalar):
+        return type(item.dtype.type(0).item()) if item.weak else item.dtype.type
+    return np.ndarray if isinstance(item, Array | Selection) else type(item)
+
+
+@replaces(isinstance)
+def _isinstance(item: Any, kinds: Any) -> bool:
+    return isinstance(item, kinds) or (isinstance(item, Array | Selection) and issubclass(kind_in_numpy(item), kinds))
+
+
+replaces(type)(lambda *args, **options: kind_in_numpy(*args) if len(args) == 1 else type(*args, **options))
+replaces(len)(lambda item: item.shape[0] if isinstance(item, Selection) else len(item))
+replaces(sum)(
+    lambda items, /, start=0: items.sum(0) + start if isinstance(items, Selection) else sum(map(adopt, items), start)
+)
+replaces(np.isscalar)(lambda element: isinstance(element, Scalar) or np.isscalar(element))
+replaces(np.iterable)(lambda y: bool(y.ndim) if isinstance(y, Value) else np.iterable(y))
+replaces(np.empty)(lambda *args, **options: apply(np.zeros, args, options))
+
+
+@replaces(np.empty_like)
+def _empty_like(prototype: Any, *args: Any, **options: Any) -> Any:
+    return apply(np.zeros_like, (prototype, *args), options)
+
+
+replaces(np.diag_indices_from)(lambda arr: apply(np.diag_indices, (len(arr), arr.ndim), {}))
+replaces(np.triu_indices_from)(lambda arr, k=0: apply(np.triu_indices, (arr.shape[0], k, arr.shape[1]), {}))
+replaces(np.tril_indices_from)(lambda arr, k=0: apply(np.tril_indices, (arr.shape[0], k, arr.shape[1]), {}))
+
+
+def _conversion(kind: type, *args: Any, **options: Any) -> Any:
+    return as_python(kind, args[0]) if args and isinstance(args[0], Array) else kind(*args, **options)
+
+
+def _is_unknown(item: Any) -> bool:
+    return isinstance(item, Array) and not item.is_real and not current_trace().is_knowable(item)
+
+
+def _math(name: str, *args: Any) -> Any:
+    ufunc = getattr(np, MATH_UFUNCS[name])
+    if len(args) != ufunc.nin or not any(map(_is_unknown, args)):
+        return getattr(math, name)(*args)
+    return Number(ufunc(*[_conversion(float, each) for each in args]))
+
+
+def _extreme(function: Any, *args: Any, **options: Any) -> Any:
+    """`max(a, b)` is `b if b > a else a`, and that is a `where`."""
+    if (
+        len(args) == 1
+        and (isinstance(args[0], Selection) or (_is_unknown(args[0]) and args[0].ndim == 1))
+        and not options
+    ):
+        return getattr(args[0], function.__name__)()
+    items = list(map(adopt, args[0] if len(args) == 1 else args))
+    if options or not any(isinstance(each, Scalar) for each in items):
+        return function(items, **options)
+
+    def better(a: Any, b: Any) -> Any:
+        best = np.where(b > a if function is builtins.max else b < a, b, a)
+        return Number(best) if all(isinstance(each, Number) or type(each) in (int, float) for each in (a, b)) else best  # type: ignore[arg-type]
+
+    return functools.reduce(better, items)
+
+
+for _kind in (float, int, bool):
+    replaces(_kind)(functools.partial(_conversion, _kind))
+for _name in MATH_UFUNCS:
+    replaces(getattr(math, _name))(functools.partial(_math, _name))
+for _function in (min, max):
+    replaces(_function)(functools.partial(_extreme, _function))
+
+
+def scalar_type(kind: type, *args: Any) -> Any:
+    """`np.float32(x)`."""
+    if not any(isinstance(each, Value) for each in inside(args)):
+        return fresh(kind(*args))
+    result = apply(np.array, (args[0], kind), {})
+    return result if result.ndim else result[()]
+
+
+def ufunc_method(ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+    """NumPy would miss a traced value in a list, and would not say that a result of known numbers is new."""
+    if method == "__call__" and len(args) > ufunc.nin:
+        args, options = args[: ufunc.nin], {**options, "out": args[ufunc.nin :]}
+    if "out" in options and not isinstance(options["out"], tuple):
+        options["out"] = (options["out"],)
+    return apply(np.ufunc, (ufunc, method, *args), options)
+
+
+class Joiner:
+    """`np.r_` or `np.c_`."""
+
+    def __init__(self, original: Any) -> None:
+        self.original = original
+
+    def __getitem__(self, key: Any) -> Any:
+        items = key if isinstance(key, tuple) else (key,)
+        if any(isinstance(each, str) for each in items) or not any(isinstance(each, Value) for each in inside(items)):
+            return apply(self.original.__getitem__, (key,), {})
+        parts = [fresh(np.r_[each]) if isinstance(each, slice) else adopt(each) for each in items]
+        examples = [
+            each if isinstance(each, Value) or np.isscalar(each) else apply(np.array, (each,), {}) for each in parts
+        ]
+        dtype = np.result_type(*examples)
+        return apply(np.hstack if self.original is np.r_ else np.column_stack, (parts,), {}).astype(dtype)
+
+
+class Grid:
+    """`np.mgrid` or `np.ogrid`, whose arrays are the function's own."""
+
+    def __init__(self, original: Any) -> None:
+        self.original = original
+
+    def __getitem__(self, key: Any) -> Any:
+        return apply(self.original.__getitem__, (key,), {})
+
+
+INDEXED: dict[int, Any] = {id(each): Joiner(each) for each in (np.r_, np.c_)}
+INDEXED |= {id(each): Grid(each) for each in (np.mgrid, np.ogrid)}

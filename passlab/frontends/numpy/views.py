@@ -1,0 +1,125 @@
+"""The calls that give a view of a stand-in, or the stand-in itself, where NumPy would."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from passlab.core.ops.elementwise import make_complex
+from passlab.core.types import Shape
+from passlab.core.value import Value
+
+from .adopt import as_traced, mapped
+from .array import Array, Scalar
+from .functions import indexing, keys, shapes
+from .functions.table import as_shape, only
+from .storage import Step, is_row_major, reshaped_strides
+
+# Each gets a stand-in first. It gives None where NumPy makes a new array, and the call then goes the usual way.
+ALIASES: dict[Any, Callable[..., Any]] = {}
+
+
+def aliases(*functions: Any) -> Callable[[Any], Any]:
+    def enter(implementation: Any) -> Any:
+        ALIASES.update(dict.fromkeys(functions, implementation))
+        return implementation
+
+    return enter
+
+
+def view_of(array: Array, step: Step, strides: Shape | None = None) -> Array:
+    part = step.get(array.traced() if step.is_traced else array.content())
+    if isinstance(array, Scalar):
+        part = Value(part.graph, part.id, part.type)
+        return Array(part) if part.ndim else Scalar(part)
+    return Array(part, strides, array, step)
+
+
+@aliases(operator.getitem)
+def _basic_index(array: Array, given: Any) -> Array | None:
+    key = mapped(as_traced, given)
+    items = keys.items_of(key)
+    if any(keys.is_mask(item) or getattr(item, "ndim", 0) for item in items):
+        return None
+    strides, kept = iter(array.layout), []
+    for item in keys.without_ellipsis(items, array.ndim):
+        if item is None:
+            kept.append(0)
+        elif item is not ...:
+            stride = next(strides)
+            kept += [stride * operator.index(1 if item.step is None else item.step)] if type(item) is slice else []
+    if not kept and not any(item is ... for item in items):
+        return None
+    bounds = [each for item in items for each in ((item.start, item.stop) if type(item) is slice else (item,))]
+    is_traced, key = any(isinstance(each, Value) for each in bounds), tuple(items)
+    step = Step(lambda whole: whole[key], lambda whole, part: indexing.setitem(whole, key, part), given, is_traced)
+    return view_of(array, step, tuple(kept))
+
+
+@aliases(np.ndarray.reshape)
+def _reshape(array: Array, *sizes: Any, order: str = "C") -> Any:
+    given = as_shape(sizes[0] if len(sizes) == 1 else sizes)
+    if order != "C":
+        return shapes.reshape(array, given, order)
+    shape = shapes.shell(array).reshape(given).shape
+    strides = reshaped_strides(array.shape, array.layout, shape)
+    step = Step(lambda whole: whole.reshape(shape), lambda whole, part: part.reshape(whole.shape))
+    return view_of(array, step, strides) if strides is not None else Array(step.get(array.content()))
+
+
+@aliases(np.ravel)
+def _ravel(array: Array, order: str = "C") -> Any:
+    only("order", order, ("C", "F"))
+    array = array.transpose() if order == "F" else array  # type: ignore[assignment]
+    return array.reshape(-1) if is_row_major(array.shape, array.layout) else array.flatten()
+
+
+@aliases(np.ndarray.transpose)
+def _transpose(array: Array, *axes: Any) -> Array:
+    order = shapes.permutation_of(array.ndim, axes)
+    back = tuple(map(order.index, range(array.ndim)))
+    step = Step(lambda whole: whole.transpose(order), lambda _, part: part.transpose(back))
+    return view_of(array, step, tuple(array.layout[axis] for axis in order))
+
+
+@aliases(np.ndarray.view)
+def _reinterpret(array: Array, dtype: Any = None) -> Array:
+    dtype = array.dtype if dtype is None or dtype is np.ndarray else np.dtype(dtype)
+    step = Step(lambda whole: whole.view(dtype), lambda whole, part: part.view(whole.dtype))
+    return view_of(array, step, array.layout if dtype.itemsize == array.itemsize else None)
+
+
+@aliases(np.real)
+def _real(array: Array) -> Array:
+    step = Step(np.real, lambda whole, part: make_complex(part, whole.imag))
+    return view_of(array, step, array.layout) if array.dtype.kind == "c" else array
+
+
+@aliases(np.imag)
+def _imag(array: Array) -> Array:
+    put = (lambda whole, part: make_complex(whole.real, part)) if array.dtype.kind == "c" else None
+    return view_of(array, Step(np.imag, put), array.layout)
+
+
+def _read_only(function: Any) -> None:
+    @aliases(function)
+    def view(array: Array, *args: Any, **options: Any) -> Array:
+        return view_of(array, Step(lambda whole: function(whole, *mapped(as_traced, args), **options)))
+
+
+for _function in (np.broadcast_to, np.diagonal, np.lib.stride_tricks.sliding_window_view):
+    _read_only(_function)
+
+
+@aliases(np.asarray, np.asanyarray)
+def _as_array(array: Array, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Array | None:
+    is_same = type(array) is Array and not copy and (dtype is None or array.dtype == dtype)
+    return array if is_same and (order != "C" or is_row_major(array.shape, array.layout)) else None
+
+
+aliases(np.ascontiguousarray)(lambda array, dtype=None: _as_array(array, dtype, "C"))
+aliases(np.array)(lambda array, dtype=None, *, copy=True, **_: _as_array(array, dtype, copy=copy) if not _ else None)
+aliases(np.astype, np.ndarray.astype)(lambda array, dtype, *_, copy=True, **__: _as_array(array, dtype, copy=copy))
