@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import struct
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +30,8 @@ def is_data(leaf: Any) -> bool:
     )
 
 
-def signature(leaf: Any) -> Hashable:
+def signature(leaf: Any) -> object:
+    """What must be equal in two leaves that share a program."""
     if isinstance(leaf, np.ndarray):
         return type(leaf), leaf.shape, leaf.dtype
     if is_data(leaf):

@@ -45,7 +45,11 @@ class Options:
         if self.target not in (None, *BACKENDS):
             raise Error(f"target is {' or '.join(map(repr, BACKENDS))}, not {self.target!r}")
         if self.threads is not None:
-            if isinstance(self.threads, bool) or not hasattr(self.threads, "__index__") or not 1 <= self.threads <= MAX_THREADS:
+            if (
+                isinstance(self.threads, bool)
+                or not hasattr(self.threads, "__index__")
+                or not 1 <= self.threads <= MAX_THREADS
+            ):
                 raise Error(f"threads is a whole number from 1 to {MAX_THREADS}, not {self.threads!r}")
             object.__setattr__(self, "threads", operator.index(self.threads))
         for name in ("flush_denormals", "fast_math", "simulate"):
@@ -53,7 +57,9 @@ class Options:
                 raise Error(f"{name} is True or False, not {getattr(self, name)!r}")
         for name in ("keep", "outputs"):
             if (names := getattr(self, name)) is not None:
-                if not isinstance(names, list | tuple | set | frozenset) or not all(isinstance(each, str) for each in names):
+                if not isinstance(names, list | tuple | set | frozenset) or not all(
+                    isinstance(each, str) for each in names
+                ):
                     raise Error(f"{name} is a list of names, not {names!r}")
                 object.__setattr__(self, name, tuple(names))
         if self.outputs == ():

@@ -20,7 +20,9 @@ _OPEN_APPLIES = Pass("open-applies", open_applies, level="buffer", required=True
 
 def prepare(module: Module, options: Options) -> tuple[Module, Pipeline]:
     """The module with the options written into it, and all the passes that compile it."""
-    changes = {name: bool(value) for name in ("flush_denormals", "fast_math") if (value := getattr(options, name)) is not None}
+    changes = {
+        name: bool(value) for name in ("flush_denormals", "fast_math") if (value := getattr(options, name)) is not None
+    }
     module = module.replace(**changes) if changes else module
     if options.keep:
         module = module.replace(keep=module.keep.union(*named_values(module, options.keep, "keep")))
@@ -28,14 +30,12 @@ def prepare(module: Module, options: Options) -> tuple[Module, Pipeline]:
 
 
 def passes_for(module: Module, options: Options) -> Pipeline:
-    chosen = options.pipeline if options.pipeline is not None else options.target or module.target or "cpu"
-    if isinstance(chosen, list | tuple):
-        usual = pipelines.pipeline(options.target or module.target or "cpu")
-        chosen = usual.with_passes(map(usual.as_pass, chosen))
-    pipeline = chosen if isinstance(chosen, Pipeline) else pipelines.pipeline(chosen)
-    for owner, target in (("the option target", options.target), ("the module", module.target)):
-        if target not in (None, pipeline.target):
-            raise Error(f"{owner} says {target}, but the pipeline is for {pipeline.target}")
+    pipeline, target = options.pipeline, options.target or module.target or "cpu"
+    if not isinstance(pipeline, Pipeline):
+        pipeline = pipelines.pipeline(target if pipeline is None else pipeline, target=target)
+    for owner, wanted in (("the option target", options.target), ("the module", module.target)):
+        if wanted not in (None, pipeline.target):
+            raise Error(f"{owner} says {wanted}, but the pipeline is for {pipeline.target}")
     if options.simulate and pipeline.target != "cuda":
         raise Error('simulate=True is for target="cuda"')
     if "apply" in module.body.ops:  # a hand-built buffer program, whose high-level steps start from the top
@@ -55,7 +55,9 @@ def named_values(module: Module, names: Iterable[str], option: str) -> list[list
             import difflib
 
             close = difflib.get_close_matches(name, [each for each in known if each[:1] != "%"], 3)
-            hint = f"Did you mean {' or '.join(map(repr, close))}?" if close else "Print pl.trace(...) to see its values."
+            hint = (
+                f"Did you mean {' or '.join(map(repr, close))}?" if close else "Print pl.trace(...) to see its values."
+            )
             raise Error(f"{option}= names {name!r}, which {module.name} does not have. {hint}")
     return [known[name] for name in names]
 

@@ -17,9 +17,10 @@ from passlab.core.composite import as_value
 from passlab.core.errors import Error, UnsupportedError
 from passlab.core.graph import current_graph
 from passlab.core.ir import Module, Region
+from passlab.core.text.parser import parse
 from passlab.core.value import Value
 from passlab.core.verify import verify
-from passlab.frontends.source import Arguments, ModelSource, Source, Traced
+from passlab.frontends.source import Arguments, ModelSource, Source, Traced, read_text
 from passlab.frontends.trees import flatten
 
 
@@ -47,7 +48,11 @@ class ModuleSource(ModelSource):
         try:
             array = np.asarray(argument)
             weak = isinstance(argument, int | float | complex | list | tuple)
-            return np.asarray(argument, dtype) if weak and (array.dtype.kind in "biu" or dtype.kind not in "biu") else array
+            return (
+                np.asarray(argument, dtype)
+                if weak and (array.dtype.kind in "biu" or dtype.kind not in "biu")
+                else array
+            )
         except (TypeError, ValueError, OverflowError) as error:
             raise Error(f"the input {name!r} of {self.name} must be an array of {dtype}: {error}") from None
 
@@ -89,7 +94,9 @@ class CutSource(Source):
             body = module.body
             outer = {id for each in body.parameters + body.body for id in each.results}
             if not outer.issuperset(ids) or module.level == "buffer":
-                raise Error("outputs= can name only values that are outside loops, branches and kernels, and not buffers")
+                raise Error(
+                    "outputs= can name only values that are outside loops, branches and kernels, and not buffers"
+                )
             types = tuple(module.value(id).type for id in ids)
             self._latest = module, module.replace(body=Region(body.parameters, body.body, ids, types))
         return self._latest[1]
@@ -101,9 +108,12 @@ def _open_module(module: Module, options: Options) -> Source:
 
 
 def _open_plir(path: Path, options: Options) -> Source:
-    from passlab.core.text import read
-
-    return ModuleSource(read(path))
+    text = read_text(path)
+    try:
+        return ModuleSource(parse(text))
+    except Error as error:
+        error.args = (f"{path}: {error}",)
+        raise
 
 
 def _open_onnx(model: Any, options: Options) -> Source:
@@ -159,7 +169,9 @@ def front_end(source: Any) -> FrontEnd:
         if found is None:
             suffixes = ", ".join(suffix for each in FRONT_ENDS for suffix in each.suffixes)
             hint = " For the text of a module, use pl.parse." * ("\n" in name)
-            raise UnsupportedError(f"cannot tell what {name[:200]!r} holds: its name must end in one of {suffixes}.{hint}")
+            raise UnsupportedError(
+                f"cannot tell what {name[:200]!r} holds: its name must end in one of {suffixes}.{hint}"
+            )
         return found
     found = next((each for each in FRONT_ENDS if each.takes(source)), None)
     if found is None:
@@ -199,7 +211,9 @@ def input_arrays(traced: Traced, leaves: Sequence[Any]) -> list[np.ndarray]:
     return [np.asarray(leaves[at], type.dtype) for at, type in zip(traced.inputs, types, strict=True)]
 
 
-def trace_call(source: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], options: Options) -> tuple[Traced, list[np.ndarray]]:
+def trace_call(
+    source: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], options: Options
+) -> tuple[Traced, list[np.ndarray]]:
     """The trace of one call, and the arrays that its module takes."""
     opened = open_source(source, options)
     call = opened.accept_call(args, kwargs)
@@ -217,7 +231,11 @@ def inline(source: Source, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> 
     call = source.accept_call(tuple(map(stand_in, args)), {name: stand_in(each) for name, each in kwargs.items()})
     traced, leaves = source.trace(*call), flatten(call)[0]
     module, graph = traced.module, current_graph()
-    if len(leaves) != len(given) or any(isinstance(given[at], Value) for at in traced.pinned) or module.level != "graph":
+    if (
+        len(leaves) != len(given)
+        or any(isinstance(given[at], Value) for at in traced.pinned)
+        or module.level != "graph"
+    ):
         raise UnsupportedError(f"{source.name} cannot be called inside a trace: use pl.callback")
     graph.weights.update(module.weights)
     operands = [given[at] if isinstance(given[at], Value) else as_value(np.asarray(leaves[at])) for at in traced.inputs]

@@ -9,14 +9,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from passlab.core.errors import Error
+from passlab.core.errors import Error, LimitError, ParseError
 
 if TYPE_CHECKING:
     from passlab.core.ir import Module
+
+MAX_TEXT_BYTES = 1 << 32
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]  # of one call: by position, and by name
 MISSING: Any = object()  # what a guard finds where a key, a cell or an attribute has no value
@@ -112,3 +115,17 @@ class ModelSource(Source):
                 raise Error(f"{self.name} got the input {name!r} twice")
             positions[name] = position
         return positions
+
+
+def read_text(path: Path) -> str:
+    """The text of a program's file."""
+    try:
+        if path.exists() and not path.is_file():
+            raise Error(f"cannot read {path}: it is not a file")
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise LimitError(f"{path} is past the limit of {MAX_TEXT_BYTES >> 30} GiB for a text file")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise ParseError(f"{path} is not UTF-8 text", error.object.count(b"\n", 0, error.start) + 1) from None

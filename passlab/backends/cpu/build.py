@@ -56,9 +56,10 @@ class CpuCode:
 
     def __init__(self, module: Module, target: Target | None = None) -> None:
         self.target = target or cpu_target()
-        self.program = Program(module, lambda launch: emit_kernel(launch, module))
+        self.program = Program(module, lambda launch: emit_kernel(launch, module, self.target))
         self.kernels = tuple(
-            Kernel(launch.attrs["name"], launch.location, launch, code, self.target) for launch, code, _ in self.program.launches
+            Kernel(launch.attrs["name"], launch.location, launch, code, self.target)
+            for launch, code, _ in self.program.launches
         )
 
     def llvm(self) -> str:
@@ -78,25 +79,36 @@ class CpuExecutable(Executable, CpuCode):
         jit.check_runs_here(self.target)
         program, body = self.program, module.body
         codes = [launch.code for launch in program.launches]
-        threads = threads if program.parallel or any(each.size >= LEAST_SHARED_ELEMENTS for each in body.parameter_types) else 1
+        threads = (
+            threads
+            if program.parallel or any(each.size >= LEAST_SHARED_ELEMENTS for each in body.parameter_types)
+            else 1
+        )
         arena = program.arena_bytes + max((code.shared_bytes for code in codes), default=0)
         scratch = max((code.scratch_bytes for code in codes), default=0)
         results = sum(each.nbytes for each in body.output_types)
-        _check_memory(module.name, workspace=arena + scratch * threads, results=results, constants=program.constant_bytes)
+        _check_memory(
+            module.name, workspace=arena + scratch * threads, results=results, constants=program.constant_bytes
+        )
         address, code = jit.link_program(program.code, _distinct(program.launches), self.target)
         self.native = NativeProgram(
             address,
             code,
             inputs=[(each.shape, each.dtype) for each in body.parameter_types],
             outputs=[(each.shape, each.dtype) for each in body.output_types],
-            externals=[(np.asarray(external_array(each)), (each.types[0].shape, each.types[0].dtype)) for each in program.externals],
+            externals=[
+                (np.asarray(external_array(each)), (each.types[0].shape, each.types[0].dtype))
+                for each in program.externals
+            ],
             constants=[_constant_block(program), *(weights[each.attrs["name"]] for each in program.weights)],
             arena_bytes=arena,
             scratch_bytes=scratch,
             threads=threads,
             flush_denormals=module.flush_denormals,
             releases_gil=program.loops or program.work > MOST_WORK_WITH_GIL,
-            callback=functools.partial(_call_back, [(each, _operand_types(module, each)) for each in program.callbacks]),
+            callback=functools.partial(
+                _call_back, [(each, _operand_types(module, each)) for each in program.callbacks]
+            ),
             fail=functools.partial(_raise_index_error, [launch.instruction for launch in program.launches]),
         )
 
@@ -142,15 +154,19 @@ def _constant_block(program: Program) -> np.ndarray:
     raw = np.empty(program.constant_bytes + ALIGNMENT, np.uint8)
     block = raw[-raw.ctypes.data % ALIGNMENT :]
     for literal, offset in program.constants.items():
-        dtype, shape, _ = literal.type
-        block[offset : offset + literal.type.nbytes].view(dtype).reshape(shape)[...] = literal.array
+        np.ndarray(literal.type.shape, literal.type.dtype, block, offset)[...] = literal.array
     return block
 
 
 def _entry(native: NativeProgram) -> Callable[..., Any]:
     def refuse(*arrays: np.ndarray) -> None:
-        wanted, got = ([f"{dtype}{list(shape)}" for shape, dtype in kinds] for kinds in (native.inputs, [(each.shape, each.dtype) for each in arrays]))
-        raise Error(f"the program takes {wanted}, but got {got}" if wanted != got else "a captured array has changed its type")
+        wanted, got = (
+            [f"{dtype}{list(shape)}" for shape, dtype in kinds]
+            for kinds in (native.inputs, [(each.shape, each.dtype) for each in arrays])
+        )
+        raise Error(
+            f"the program takes {wanted}, but got {got}" if wanted != got else "a captured array has changed its type"
+        )
 
     plan = PlanBuilder(len(native.inputs))
     rows = [plan.check(Fetch.ARGUMENT, None, at, Test.ARRAY, kind) for at, kind in enumerate(native.inputs)]
@@ -166,7 +182,9 @@ def _call_back(callbacks: list[tuple[Instruction, list[Type]]], number: int, tab
     addresses = (ctypes.c_uint64 * len(types)).from_address(table)
     memories = [(ctypes.c_char * type.nbytes).from_address(at) for at, type in zip(addresses, types, strict=True)]
     # Copies, because a traceback may keep these arrays alive after the call's memory is gone.
-    arrays = [np.ndarray(type.shape, type.dtype, bytearray(memory)) for memory, type in zip(memories, types, strict=True)]
+    arrays = [
+        np.ndarray(type.shape, type.dtype, bytearray(memory)) for memory, type in zip(memories, types, strict=True)
+    ]
     run_invoke(*arrays, **invoke.attrs)
     for address, array, mode in zip(addresses, arrays, invoke.attrs["modes"], strict=True):
         if mode == "out":

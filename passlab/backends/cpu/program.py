@@ -54,7 +54,9 @@ class Program:
         passed = [*module.body.parameter_ids, *(each.results[0] for each in self.externals)]
         passed += map(buffers.root, module.body.outputs)
         # Where each root is: an offset from a register, or from an entry in a table.
-        self._places: dict[int, tuple[str, int | None, int]] = {id: ("%pointers", at, 0) for at, id in enumerate(passed)}
+        self._places: dict[int, tuple[str, int | None, int]] = {
+            id: ("%pointers", at, 0) for at, id in enumerate(passed)
+        }
         self._places |= {each.results[0]: ("%constants", at, 0) for at, each in enumerate(self.weights, 1)}
         self._swapped = {buffers.root(id) for each in every if each.op == "swap" for id in each.args}
         self._slots: list[str] = []
@@ -151,7 +153,12 @@ class Program:
 
     def _copy(self, instruction: Instruction) -> None:
         source, target = (self._buffers.spans[id] for id in instruction.args)
-        self._move(self._address(instruction.args[0]), self._address(instruction.args[1]), source.bytes, source.overlaps(target))
+        self._move(
+            self._address(instruction.args[0]),
+            self._address(instruction.args[1]),
+            source.bytes,
+            source.overlaps(target),
+        )
 
     def _move(self, source: str, target: str, size: int, overlapping: bool = False) -> None:
         operands = f"ptr {target}, ptr {source}, i64 {size}"

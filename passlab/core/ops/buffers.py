@@ -76,13 +76,17 @@ def _launch_type(*buffers: Type, regions: tuple[Region], name: str, modes: Seque
     require(isinstance(name, str) and not region.outputs, "it has a name, and its region gives nothing")
     require(len(buffers) == len(region.parameters), "its region has one parameter for each operand")
     for buffer, parameter in zip(buffers, region.parameter_types, strict=True):
-        require((buffer.dtype, buffer.size) == (parameter.dtype, parameter.size), f"{buffer} cannot serve as {parameter}")
+        require(
+            (buffer.dtype, buffer.size) == (parameter.dtype, parameter.size), f"{buffer} cannot serve as {parameter}"
+        )
     return ()
 
 
 def _verify_launch(launch: Instruction, types: Mapping[int, Type]) -> None:
     (region,) = launch.regions
-    check_kernel_region(region, [id for id, mode in zip(region.parameter_ids, launch.attrs["modes"], strict=True) if mode == IN])
+    check_kernel_region(
+        region, [id for id, mode in zip(region.parameter_ids, launch.attrs["modes"], strict=True) if mode == IN]
+    )
 
 
 def _invoke_type(*buffers: Type, modes: Sequence[str], function: Opaque) -> tuple[()]:
@@ -96,7 +100,9 @@ def _apply_type(*buffers: Type, regions: tuple[Region], name: str, modes: Sequen
     _check_modes(buffers, modes)
     read, written = _by_mode(buffers, modes)
     require(region.parameter_types == read, f"its region must take {list(read)}")
-    require(region.output_types == written, f"it gives {list(region.output_types)}, but its buffers are {list(written)}")
+    require(
+        region.output_types == written, f"it gives {list(region.output_types)}, but its buffers are {list(written)}"
+    )
     return ()
 
 
@@ -128,7 +134,9 @@ def _run_swap(one: np.ndarray, other: np.ndarray) -> None:
 def _run_launch(machine: Machine, instruction: Instruction, *buffers: np.ndarray) -> None:
     (region,) = instruction.regions
     types = region.parameter_types
-    machine.run(region, *(np.asarray(each, order="C").reshape(type.shape) for each, type in zip(buffers, types, strict=True)))
+    machine.run(
+        region, *(np.asarray(each, order="C").reshape(type.shape) for each, type in zip(buffers, types, strict=True))
+    )
 
 
 def _run_apply(machine: Machine, instruction: Instruction, *buffers: np.ndarray) -> None:
@@ -147,7 +155,14 @@ def run_invoke(*buffers: np.ndarray, modes: Sequence[str], function: Opaque) -> 
 _MEMORY: dict[str, Any] = {"declared": True, "uses_machine": True}
 _STEP_WITH_BODY: dict[str, Any] = {"regions": 1, "isolated": True, "uses_machine": True, "effect": True}
 
-define("alloc", _alloc_type, _run_alloc, doc="A new buffer. `offset` is its place in the arena.", reads_state=True, **_MEMORY)
+define(
+    "alloc",
+    _alloc_type,
+    _run_alloc,
+    doc="A new buffer. `offset` is its place in the arena.",
+    reads_state=True,
+    **_MEMORY,
+)
 define("dealloc", lambda buffer: (), lambda buffer: None, doc="The end of a buffer's life.", effect=True)
 define(
     "view",

@@ -27,7 +27,7 @@ def assign_buffers(module: Module) -> Module:
     module = _with_weight_buffers(module)
     with Rebuilder(module) as rebuilder:
         assigner = _Assigner(rebuilder)
-        for node in rebuilder.nodes(*assigner.converters):
+        for node in rebuilder.nodes(*assigner.converters, enter=lambda each: each.op != "launch"):
             if node.op not in ("while", "cond") or _carries_values(node):
                 rebuilder.replace(node, assigner.converters[node.op](node))
     return with_deallocs(_with_fresh_outputs(rebuilder.finish()))
@@ -52,7 +52,9 @@ class _Assigner:
 
     def __init__(self, rebuilder: Rebuilder) -> None:
         self.graph = rebuilder
-        self.weights = {each.attrs["name"]: each.results[0] for each in rebuilder.source.body.body if each.op == "weight"}
+        self.weights = {
+            each.attrs["name"]: each.results[0] for each in rebuilder.source.body.body if each.op == "weight"
+        }
         self.converters: dict[str, Callable[[Node], Value | Sequence[Value] | None]] = {
             "kernel": self.kernel,
             "reshape": _same_bytes,
@@ -101,7 +103,11 @@ class _Assigner:
             for new, old in [(new if new.id in own else _copy_of(new), old) for new, old in changed]:
                 copy(new, old)
 
-        emit("while", regions=(self.graph.region((), lambda: self.splice(test, state)), self.graph.region((), turn)), **node.attrs)
+        emit(
+            "while",
+            regions=(self.graph.region((), lambda: self.splice(test, state)), self.graph.region((), turn)),
+            **node.attrs,
+        )
         return state
 
     def branch(self, node: Node) -> list[Value]:

@@ -1,4 +1,4 @@
-"""Edits that touch several steps at once. A choice about a buffer moves its alloc, its uses and its dealloc together."""
+"""Edits of several steps at once: a choice about a buffer moves its alloc, its uses and its dealloc together."""
 
 from __future__ import annotations
 

@@ -45,7 +45,9 @@ def overwrites_safely(launch: Instruction, read: int, written: int) -> bool:
     return True
 
 
-def _accesses(region: Region, buffers: set[int], stages: tuple[Instruction, ...], uniform: set[int]) -> Iterator[Access]:
+def _accesses(
+    region: Region, buffers: set[int], stages: tuple[Instruction, ...], uniform: set[int]
+) -> Iterator[Access]:
     """In the order of the text. `uniform` collects the values that are computed just once."""
     once = not _axes(stages)
     for instruction in region.body:

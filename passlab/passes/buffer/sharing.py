@@ -52,7 +52,11 @@ class Sharing(Buffers):
         """Why this buffer must stay as it is, if it must."""
         if root in self.protected:
             return f"the option keep= protects {self.name(root)}"
-        return f"{self.name(root)} has its place in the arena already" if "offset" in self.definitions[root].attrs else None
+        return (
+            f"{self.name(root)} has its place in the arena already"
+            if "offset" in self.definitions[root].attrs
+            else None
+        )
 
     def finish(self) -> Module:
         """The module in which each merged buffer is a view, and copies onto themselves are gone."""
@@ -132,7 +136,8 @@ class Timeline:
             if self.is_live_after(other, position):
                 return f"{buffers.name(written)} is written while {buffers.name(other)} is still to be read"
             if (other, position) in self.modes and not self._reads_first(step, other, written):
-                return f"the step that writes {buffers.name(written)} may need {buffers.name(other)} after it has begun to"
+                target, source = buffers.name(written), buffers.name(other)
+                return f"the step that writes {target} may overwrite what it still has to read of {source}"
         return None
 
     def _copies_between(self, step: Instruction, one: int, other: int) -> bool:
@@ -153,7 +158,9 @@ class Timeline:
         if step.op != "launch":
             return False
         sources = [at for at, arg in enumerate(step.args) if buffers.root(arg) == read]
-        targets = [at for at, arg in enumerate(step.args) if buffers.root(arg) == written and step.attrs["modes"][at] != IN]
+        targets = [
+            at for at, arg in enumerate(step.args) if buffers.root(arg) == written and step.attrs["modes"][at] != IN
+        ]
         whole = all(buffers.is_whole(step.args[at]) for at in sources + targets)
         return whole and all(overwrites_safely(step, source, target) for source in sources for target in targets)
 

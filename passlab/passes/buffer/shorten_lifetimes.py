@@ -44,7 +44,8 @@ def _shortened(region: Region, buffers: Sharing, events: Rebuilder) -> list[Inst
     for step, time in zip(region.body, times, strict=True):
         root = buffers.root((step.args or step.results)[0]) if step.op in _BOOKKEEPING else -1
         if step.op == "alloc" and first_use.get(root) != time:
-            if chosen(step, root, f"is allocated {first_use[root] - time} steps later" if root in first_use else "is unused"):
+            note = f"is allocated {first_use[root] - time} steps later" if root in first_use else "is unused"
+            if chosen(step, root, note):
                 waiting[root] = []
         if root in waiting:
             waiting[root].append(step)

@@ -15,8 +15,10 @@ from passlab.backends.cpu.runtime.layout import Array
 from passlab.backends.cpu.runtime.words import WORD, Function, Word, define
 
 ITEM_SIZES = (1, 2, 4, 8, 16)
-TILE_ELEMENTS = 4096
-TRANSPOSED_COLUMNS = 16  # few, because rows that lie a power of two apart compete for one cache set
+UNROLL = 4
+TILE_ELEMENTS = 8192
+TRANSPOSED_COLUMNS = 128  # each is a cache line that must stay loaded from one row to the next
+SHORT_ROW = 8  # a tile with fewer columns is copied down each of them
 LEAST_SHARED_ELEMENTS = 1 << 16
 CHUNK_BYTES = 64 << 10
 
@@ -41,13 +43,24 @@ def _tile_length(f: Function, job: Word, axis: Word) -> Word:
 
 
 @define
-def copy_row(f: Function, target: Word, source: Word, stride: Word, count: Word, item_size: Word) -> None:
-    with f.when((stride == item_size) & (count > TRANSPOSED_COLUMNS)):
-        f.give(f.call("memmove", target, source, count * item_size))
+def copy_line(
+    f: Function, target: Word, write_step: Word, source: Word, read_step: Word, count: Word, item: Word
+) -> None:
+    with f.when((read_step == item) & (write_step == item)):
+        f.give(f.call("memmove", target, source, count * item))
+
+    def copy_items(first: Word, number: int, size: int) -> None:
+        load = f"load i{8 * size}"
+        items = [f.emit(f"{load}, {source.pointer((first + at) * read_step)}, align 1") for at in range(number)]
+        for at, value in enumerate(items):
+            f.line(f"store i{8 * size} {value}, {target.pointer((first + at) * write_step)}, align 1")
+
     for size in ITEM_SIZES:
-        with f.when(item_size == size), f.range(0, count) as index:
-            item = f.emit(f"load i{8 * size}, {source.pointer(index * stride)}, align 1")
-            f.line(f"store i{8 * size} {item}, {target.pointer(index * size)}, align 1")
+        with f.when(item == size):
+            with f.range(0, count // UNROLL) as group:
+                copy_items(group * UNROLL, UNROLL, size)
+            with f.range(count & -UNROLL, count) as index:
+                copy_items(index, 1, size)
 
 
 @define
@@ -69,8 +82,14 @@ def copy_tile(f: Function, job: Word, number: Word, _scratch: Word) -> None:
     down = f.select(row_axis < 0, 0, row_axis) * WORD
     read_step, write_step = source[Array.STRIDES][down], target[Array.STRIDES][down]
     stride, item_size = source[Array.STRIDES][last * WORD], job[Job.ITEM_SIZE]
+    with f.when(columns.value < SHORT_ROW):
+        with f.range(0, columns.value) as column:
+            start, end = read.value + column * stride, write.value + column * item_size
+            copy_line(f, end, write_step, start, read_step, rows.value, item_size)
+        f.give()
     with f.range(0, rows.value) as row:
-        copy_row(f, write.value + row * write_step, read.value + row * read_step, stride, columns.value, item_size)
+        start, end = read.value + row * read_step, write.value + row * write_step
+        copy_line(f, end, item_size, start, stride, columns.value, item_size)
 
 
 @define

@@ -50,7 +50,9 @@ class Runtime:
         allocator = (self._code[routine.name] for routine in memory.NUMPY_ALLOCATOR)
         self._handler = struct.pack("127sB5Q", b"passlab", 1, 0, *allocator)
         self._capsule_name = b"mem_handler"
-        self._capsule = _python("PyCapsule_New", ctypes.py_object, _contents(self._handler), _contents(self._capsule_name), 0)
+        self._capsule = _python(
+            "PyCapsule_New", ctypes.py_object, _contents(self._handler), _contents(self._capsule_name), 0
+        )
         _python("Py_IncRef", None, id(self))
 
         self._start_process()
@@ -67,7 +69,9 @@ class Runtime:
 
     def entry_point(self, choices: list[Any]) -> Callable[..., Any]:
         """A builtin function that serves calls from `choices`, as `entry` describes."""
-        function: Callable[..., Any] = _python("PyCFunction_NewEx", ctypes.py_object, _contents(self._method), id(choices), 0)
+        function: Callable[..., Any] = _python(
+            "PyCFunction_NewEx", ctypes.py_object, _contents(self._method), id(choices), 0
+        )
         return function
 
 

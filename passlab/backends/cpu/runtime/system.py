@@ -62,7 +62,9 @@ def memory_limit(root: Path = Path("/")) -> int:
     return min([physical, *(int(limit[0]) for limit in limits)])
 
 
-def _group_limits(root: Path, controller: str, old_files: tuple[str, ...], files: tuple[str, ...]) -> Iterator[list[str]]:
+def _group_limits(
+    root: Path, controller: str, old_files: tuple[str, ...], files: tuple[str, ...]
+) -> Iterator[list[str]]:
     """The words in these files, for each of Linux's control groups above this process that sets a number."""
     for membership in _words(root / "proc/self/cgroup"):
         controllers, _, group = membership.partition(":")[2].partition(":")

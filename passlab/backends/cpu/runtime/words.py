@@ -184,7 +184,9 @@ class Function:
     def stack(self, size: Word | int) -> Word:
         """The address of `size` bytes, aligned to a cache line, that last until the function returns."""
         kind = f"i8, i64 {size}, align 64"
-        return self.emit(f"ptrtoint ptr {self.slot(kind) if isinstance(size, int) else self.emit('alloca ' + kind)} to i64")
+        return self.emit(
+            f"ptrtoint ptr {self.slot(kind) if isinstance(size, int) else self.emit('alloca ' + kind)} to i64"
+        )
 
     def state(self, name: str, size: int) -> Word:
         """The address of zeroed memory that lasts as long as the process."""
