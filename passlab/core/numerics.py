@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from passlab.core.types import is_bfloat16, is_narrow_float
 
 EXP_ULPS = 1.5
 ELEMENTARY_ULPS = 3.5
@@ -18,12 +19,10 @@ CONTRACTION_TOLERANCE = 1e-5
 # By default a rewrite may be off by this many times the bound of the expression that it replaces.
 REWRITE_SLACK = 16
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-NARROW_FLOATS = (np.dtype(np.float16), BFLOAT16)
-
 # Where the platform's long double is only a double, float64 has nothing wider and is its own reference.
 _WIDER: dict[np.dtype, np.dtype] = {
-    **dict.fromkeys((*NARROW_FLOATS, np.dtype(np.float32)), np.dtype(np.float64)),
+    np.dtype(np.float16): np.dtype(np.float64),
+    np.dtype(np.float32): np.dtype(np.float64),
     np.dtype(np.float64): np.dtype(np.longdouble),
     np.dtype(np.complex64): np.dtype(np.complex128),
     np.dtype(np.complex128): np.dtype(np.clongdouble),
@@ -33,24 +32,28 @@ _WIDER: dict[np.dtype, np.dtype] = {
 def is_inexact(dtype: DTypeLike) -> bool:
     """Whether arithmetic in this dtype rounds: it is a float or a complex number."""
     dtype = np.dtype(dtype)
-    return dtype.kind in "fc" or dtype == BFLOAT16
+    return dtype.kind in "fc" or is_bfloat16(dtype)
 
 
 def float_info(dtype: DTypeLike) -> Any:
     """`np.finfo`, which also knows bfloat16."""
-    return ml_dtypes.finfo(BFLOAT16) if np.dtype(dtype) == BFLOAT16 else np.finfo(np.dtype(dtype))
+    if not is_bfloat16(np.dtype(dtype)):
+        return np.finfo(np.dtype(dtype))
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)
 
 
 def wide_dtype(dtype: DTypeLike) -> np.dtype:
     """The dtype in which the evaluator computes before it rounds once. Exact dtypes are their own."""
     dtype = np.dtype(dtype)
-    return _WIDER.get(dtype, dtype)
+    return np.dtype(np.float64) if is_bfloat16(dtype) else _WIDER.get(dtype, dtype)
 
 
 def accumulator_dtype(dtype: DTypeLike) -> np.dtype:
     """The dtype in which compiled code sums: float32 for the narrow floats."""
     dtype = np.dtype(dtype)
-    return np.dtype(np.float32) if dtype in NARROW_FLOATS else dtype
+    return np.dtype(np.float32) if is_narrow_float(dtype) else dtype
 
 
 def widen(array: ArrayLike) -> NDArray[Any]:
@@ -63,13 +66,13 @@ def round_to(array: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
     """Convert with a single rounding. `astype` reaches the narrow floats through float32, and so rounds twice."""
     array, dtype = np.asarray(array), np.dtype(dtype)
     with np.errstate(all="ignore"):
-        if dtype in NARROW_FLOATS and array.dtype.kind == "f" and array.itemsize > 4:
+        if is_narrow_float(dtype) and array.dtype.kind == "f" and array.itemsize > 4:
             array = _round_to_odd(array)
         return array.astype(dtype, copy=False)
 
 
 def _round_to_odd(wide: NDArray[Any]) -> NDArray[np.float32]:
-    """Truncate to float32 and set the last bit if anything was lost, which a later rounding cannot mistake for a tie."""
+    """Truncate to float32, and set the last bit if that lost any: a later rounding cannot mistake it for a tie."""
     nearest = wide.astype(np.float32)
     truncated = nearest.view(np.uint32) - (np.abs(nearest) > np.abs(wide)).astype(np.uint32)
     return np.asarray(truncated | ((nearest != wide) & ~np.isnan(wide)), np.uint32).view(np.float32)

@@ -17,7 +17,7 @@ from passlab.core.text.scanner import INTEGER, NAME, NUMBER, Scanner, quote
 from passlab.core.text.store import Store
 from passlab.core.types import DTYPES, SHORT_NAMES, Type
 
-_WORDS: dict[str, Any] = {"None": None, "True": True, "False": False, **DTYPES}
+_WORDS: dict[str, Any] = {"None": None, "True": True, "False": False}
 _TYPE_AHEAD = re.compile(r"(?=\w+[\[<])")
 _INDEX = re.compile(r"\[([^\[\]]*+)\]")
 
@@ -87,6 +87,8 @@ def _read_word(scanner: Scanner, store: Store) -> Any:
     word = scanner.require(NAME, "an attribute's value")[0]
     if word in _WORDS:
         return _WORDS[word]
+    if word in DTYPES:
+        return DTYPES[word]
     if word in COMBINERS:
         return COMBINERS[word]
     if word != "opaque":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from passlab.backends.cpu.kernel.function import BOOL, F32, F64, Function, Operand, like, unsigned
-from passlab.core.types import DType, bfloat16, is_narrow_float
+from passlab.core.types import DType, is_bfloat16, is_narrow_float
 
 U16, U32, U64 = unsigned(2), unsigned(4), unsigned(8)
 
@@ -44,7 +44,7 @@ def _halves(lanes: int) -> str:
 
 
 def _widen(f: Function, x: Operand) -> Operand:
-    if x.dtype == bfloat16:
+    if is_bfloat16(x.dtype):
         return f.cast("bitcast", f.binary("shl", f.cast("zext", x, U32), 16), F32)
     half = f.pure(x.dtype, x.lanes, f"bitcast {x} to {_halves(x.lanes)}", x)
     wide = Operand("", F32, x.lanes).type
@@ -64,7 +64,7 @@ def _as_float32_to_narrow(f: Function, x: Operand) -> Operand:
 
 
 def _narrow(f: Function, x: Operand, dtype: DType) -> Operand:
-    if dtype != bfloat16:
+    if not is_bfloat16(dtype):
         half = f.pure(dtype, x.lanes, f"fptrunc {x} to {_halves(x.lanes)}", x)
         return f.pure(dtype, x.lanes, f"bitcast {_halves(x.lanes)} {half.text} to {half.type}", half)
     bits = f.cast("bitcast", x, U32)
