@@ -126,17 +126,21 @@ class Graph:
             self.append(self.copied(instruction, ids))
         return tuple(self.value(ids.get(output, output)) for output in region.outputs)
 
-    def copied(self, instruction: Instruction, ids: dict[int, int]) -> Instruction:
-        """A copy with new ids, which are added to `ids`, the map that its operands go through."""
+    def copied(
+        self, instruction: Instruction, ids: dict[int, int], moves: Mapping[Location, Location] = {}
+    ) -> Instruction:
+        """A copy with new ids, which are added to `ids`, the map that its operands go through. `moves` maps locations."""
         regions = []
         for region in instruction.regions:
-            parameters = tuple(self.copied(each, ids) for each in region.parameters)
-            body = tuple(self.copied(each, ids) for each in region.body)
+            parameters = tuple(self.copied(each, ids, moves) for each in region.parameters)
+            body = tuple(self.copied(each, ids, moves) for each in region.body)
             regions.append(Region(parameters, body, tuple(ids.get(o, o) for o in region.outputs), region.output_types))
         args = tuple(ids.get(arg, arg) for arg in instruction.args)
         results = self.new_ids(len(instruction.results))
         ids.update(zip(instruction.results, results, strict=True))
-        location = self.here() if instruction.location == NOWHERE else instruction.location
+        location = (
+            self.here() if instruction.location == NOWHERE else moves.get(instruction.location, instruction.location)
+        )
         copy = instruction._replace(args=args, results=results, regions=tuple(regions), location=location)
         self._declare(copy)
         return copy

@@ -137,6 +137,19 @@ class Region:
             for region in instruction.regions:
                 yield from region.walk()
 
+    def structure(self) -> tuple[Any, ...]:
+        """A key that is equal for two regions which capture nothing and differ only in ids and locations."""
+        numbers: dict[int, int] = {}
+
+        def key(region: Region) -> tuple[Any, ...]:
+            parts = []
+            for op, args, results, types, attrs, regions, _ in region.parameters + region.body:
+                parts.append((op, *map(numbers.get, args), types, *attrs.items(), *map(key, regions)))
+                numbers.update((result, len(numbers)) for result in results)
+            return (*parts, *map(numbers.get, region.outputs))
+
+        return key(self)
+
     def with_body(self, body: Any) -> Region:
         return Region(self.parameters, tuple(body), self.outputs, self.output_types)
 

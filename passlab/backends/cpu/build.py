@@ -56,7 +56,15 @@ class CpuCode:
 
     def __init__(self, module: Module, target: Target | None = None) -> None:
         self.target = target or cpu_target()
-        self.program = Program(module, lambda launch: emit_kernel(launch, module, self.target))
+        emitted: dict[object, KernelCode] = {}  # a model's layers repeat
+
+        def emit_once(launch: Instruction) -> KernelCode:
+            key = launch.regions[0].structure()
+            if key not in emitted:
+                emitted[key] = emit_kernel(launch, module, self.target)
+            return emitted[key]
+
+        self.program = Program(module, emit_once)
         self.kernels = tuple(
             Kernel(launch.attrs["name"], launch.location, launch, code, self.target)
             for launch, code, _ in self.program.launches

@@ -33,14 +33,24 @@ ROW_ALIGNMENT = 16  # elements; each lane's copy of a scratch buffer starts on a
 def lower_loops(module: Module) -> Module:
     if "launch" not in module.body.ops:
         return module
+    twins: dict[object, tuple[Region, Region]] = {}  # a model's layers repeat: each kind before lowering, and after
     with Rebuilder(module) as rebuilder:
         for node in rebuilder.nodes("launch"):
             (region,) = node.regions
             if not is_lowered(region) and region.ops - {"constant", "scratch"}:
-                lowered = rebuilder.append(node.instruction._replace(regions=(_lowered(region, rebuilder),)))
+                key = region.structure()
+                loops = _like(region, *twins[key], rebuilder) if key in twins else _lowered(region, rebuilder)
+                twins.setdefault(key, (region, loops))
+                lowered = rebuilder.append(node.instruction._replace(regions=(loops,)))
                 sums = any(each.op in ("contract", "running") or each.attrs.get("combiners") for each in region.walk())
                 rebuilder.replace(node, lowered, kind="reassociating" if sums else "exact")
     return rebuilder.finish()
+
+
+def _like(region: Region, twin: Region, lowered_twin: Region, graph: Graph) -> Region:
+    ids = dict(zip(twin.parameter_ids, region.parameter_ids, strict=True))
+    moves = {old.location: new.location for old, new in zip(twin.walk(), region.walk(), strict=True)}
+    return region.with_body([graph.copied(each, ids, moves) for each in lowered_twin.body])
 
 
 def _lowered(region: Region, graph: Graph) -> Region:
