@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -19,14 +19,16 @@ from passlab.debugger.native import check_native
 from passlab.debugger.origin import against_expected, against_origin
 from passlab.debugger.progress import Progress
 from passlab.debugger.report import Report, Table, count
-from passlab.debugger.runs import Run, evaluate
+from passlab.debugger.runs import Run, evaluate, loop_work
 from passlab.debugger.snapshot import Snapshot
 from passlab.debugger.step import Step
+from passlab.debugger.values import Values
 
 if TYPE_CHECKING:
     from passlab.debugger.recording import Recording
 
 GIVEN = "the given inputs"
+QUICK_LOOP_WORK, MOST_LOOP_WORK = 3_000, 1_000_000  # nodes that the evaluator runs in explicit loops
 
 
 @dataclass(repr=False)
@@ -96,49 +98,105 @@ def check(
     recording: Recording, edges: bool, expected: Any, progress: Progress, until_wrong: bool = False, native: bool = True
 ) -> Check:
     """With `until_wrong`, the steps after the first wrong one are left out."""
-    steps, result = recording.steps, Check([])
-    verified: dict[Snapshot, Module | Finding] = {}
     sets = [(GIVEN, recording.args), *(edge_inputs(recording.args) if edges else ())]
-    last_runs: list[tuple[str, Run]] = []
-    given: Run | None = None
-    for number, (on, inputs) in enumerate(sets):
-        position = [number * (len(steps) + 1), len(sets) * (len(steps) + 1) + 1, "source"]
+    checker = _Checker(recording, until_wrong, progress, len(sets))
+    for on, inputs in sets:
+        checker.evaluate_steps(on, inputs, expected)
+    if native and recording.lowered and not (until_wrong and checker.result.first_wrong):
+        checker.run_natively(recording.lowered)
+    return checker.result
 
-        def tick(position: Any = position) -> None:
-            progress(*position)
 
-        first = _module_of(recording.first, verified)
-        run = (
-            evaluate(first, inputs, given and _without_memory(given), tick=tick) if isinstance(first, Module) else None
-        )
+class _Checker:
+    def __init__(self, recording: Recording, until_wrong: bool, progress: Progress, sets: int) -> None:
+        self.recording, self.until_wrong, self.progress = recording, until_wrong, progress
+        self.result = Check([])
+        self.steps = recording.steps
+        self.modules: dict[Snapshot, Module | Finding] = {}
+        self.given: Run | None = None  # of the first snapshot, which says how long its loops may run
+        self.last_runs: list[tuple[str, Run]] = []  # for each set of inputs, of the last snapshot that was evaluated
+        self.too_long: dict[int, Step] = {}  # the steps whose explicit loops would take the evaluator too long
+        self.done, self.total, self.label = 0, sets * len(self.steps) + 1, "source"
+
+    def tick(self) -> None:
+        self.progress(self.done, self.total, self.label)
+
+    def evaluate_steps(self, on: str, inputs: Sequence[np.ndarray], expected: Any) -> None:
+        first = self.module_of(self.recording.first)
+        run = evaluate(first, inputs, self.given, tick=self.tick) if isinstance(first, Module) else None
         if on == GIVEN:
-            given, result.source = run, _check_source(recording, run, expected)
-            if until_wrong and result.first_wrong:
-                return result
+            self.given, self.result.source = run and _without_memory(run), _check_source(self.recording, run, expected)
         elif run is None or run.error:
-            continue  # the program itself does not accept these inputs
-        for at, step in enumerate(steps):
-            position[0], position[2] = number * (len(steps) + 1) + at + 1, step.name
-            finding, run = _check_step(step, run, inputs, verified, tick)
-            result.steps[at : at + 1] = [
-                _worse(*result.steps[at : at + 1], StepCheck.of(step.name, finding, on, inputs))
-            ]
-            if until_wrong and result.steps[at].verdict == "wrong":
-                del result.steps[at + 1 :]
+            return  # the program itself does not accept these inputs
+        if self.until_wrong and self.result.source and self.result.source.verdict == "wrong":
+            return
+        for at, step in enumerate(self.steps):
+            self.done, self.label = self.done + 1, step.name
+            after = self.module_of(step.new)
+            if run and not step.error and isinstance(after, Module) and loop_work(after.body) > QUICK_LOOP_WORK:
+                self.too_long[at], finding = step, Finding("unchecked", problem="its loops are too long for the evaluator")
+            else:
+                finding, run = self.check_step(step, run, inputs)
+            checks = self.result.steps
+            checks[at : at + 1] = [_worse(*checks[at : at + 1], StepCheck.of(step.name, finding, on, inputs))]
+            if self.until_wrong and checks[at].verdict == "wrong":
+                self.steps, checks[at + 1 :] = self.steps[: at + 1], []
                 break
         if run:
-            last_runs.append((on, _without_memory(run)))
-    if native and recording.lowered and last_runs and not (until_wrong and result.first_wrong):
-        findings = check_native(recording.lowered, [run for _, run in last_runs], recording.options, progress)
-        checks = (
-            StepCheck.of("native", each, on, run.inputs) for each, (on, run) in zip(findings, last_runs, strict=True)
-        )
-        result.native = _worse(*checks)
-    return result
+            self.last_runs.append((on, _without_memory(run)))
+
+    def check_step(self, step: Step, run: Run | None, inputs: Sequence[np.ndarray]) -> tuple[Finding, Run | None]:
+        if step.error:
+            return Finding("wrong", problem=step.error.message), None
+        after = self.module_of(step.new)
+        if isinstance(after, Finding):
+            return (after if step.changed else dataclasses.replace(after, verdict="unchecked")), None
+        if run is None:
+            return Finding("unchecked", problem="its input cannot be run"), evaluate(after, inputs, tick=self.tick)
+        if after is run.module and not run.error:
+            return SAME, run
+        return compare(run, after, step.rewrites, self.tick)
+
+    def run_natively(self, lowered: Module) -> None:
+        """Native code also stands in for the evaluator on steps with long loops."""
+        if not self.last_runs:
+            return
+        latest: StepCheck | None = None
+        for at, step in self.too_long.items():
+            is_inherited = latest is not None and (not step.changed or latest.verdict == "wrong")
+            latest = self.native_check(step.after) if step.changed or latest is None else latest
+            self.result.steps[at] = self.from_native(step, latest, is_inherited)
+        self.result.native = latest or self.native_check(lowered)
+
+    def native_check(self, module: Module) -> StepCheck:
+        findings = check_native(module, [run for _, run in self.last_runs], self.recording.options, self.progress)
+        pairs = zip(findings, self.last_runs, strict=True)
+        return _worse(*(StepCheck.of("native", finding, on, run.inputs) for finding, (on, run) in pairs))
+
+    def from_native(self, step: Step, native: StepCheck, is_inherited: bool) -> StepCheck:
+        """Wrong native code may be the step's fault or the emitter's. Only the evaluator can tell, however slowly."""
+        finding = native.finding
+        if is_inherited:
+            finding = Finding("unchecked", problem="its input is already wrong natively") if step.changed else SAME
+        elif native.verdict == "wrong" and loop_work(step.after.body) <= MOST_LOOP_WORK:
+            finding = self.check_step(step, evaluate(step.before, native.inputs, tick=self.tick), native.inputs)[0]
+        elif native.verdict == "wrong" and step.live and step.live.stock:
+            finding = Finding("unchecked", problem="its loops are too long for the evaluator")
+        return StepCheck.of(step.name, finding, native.on, native.inputs)
+
+    def module_of(self, snapshot: Snapshot) -> Module | Finding:
+        """A snapshot's module, or why there is none to run."""
+        if snapshot not in self.modules:
+            try:
+                module, reason = snapshot.module, f"{snapshot.language} cannot be run"
+            except Error as error:
+                module, reason = None, str(error)
+            self.modules[snapshot] = verify_or_say(module) if module else Finding("unchecked", problem=reason)
+        return self.modules[snapshot]
 
 
 def _without_memory(run: Run) -> Run:
-    return dataclasses.replace(run, values={}, memory={}, launches={})
+    return dataclasses.replace(run, values=Values(), memory={}, launches={})
 
 
 def _check_source(recording: Recording, run: Run | None, expected: Any) -> StepCheck | None:
@@ -157,38 +215,6 @@ def _check_source(recording: Recording, run: Run | None, expected: Any) -> StepC
             checks.append(StepCheck.of("source", finding, GIVEN, recording.args))
             checks[-1].message = f"against {name}{f', {checks[-1].message}' if checks[-1].message else ''}"
     return _worse(*checks) if checks else None
-
-
-def _check_step(
-    step: Step,
-    run: Run | None,
-    inputs: Sequence[np.ndarray],
-    verified: dict[Snapshot, Module | Finding],
-    tick: Callable[[], None],
-) -> tuple[Finding, Run | None]:
-    if step.error:
-        return Finding("wrong", problem=step.error.message), None
-    after = _module_of(step.new, verified)
-    if isinstance(after, Finding):
-        return (after if step.changed else dataclasses.replace(after, verdict="unchecked")), None
-    if run is None:
-        return Finding("unchecked", problem="its input cannot be run"), evaluate(after, inputs, tick=tick)
-    if after is run.module and not run.error:
-        return SAME, run
-    return compare(run, after, step.rewrites, tick)
-
-
-def _module_of(snapshot: Snapshot, verified: dict[Snapshot, Module | Finding]) -> Module | Finding:
-    """A snapshot's module, or why there is none to run."""
-    if snapshot not in verified:
-        try:
-            module = snapshot.module
-        except Error as error:
-            module, reason = None, str(error)
-        else:
-            reason = f"{snapshot.language} cannot be run"
-        verified[snapshot] = verify_or_say(module) if module else Finding("unchecked", problem=reason)
-    return verified[snapshot]
 
 
 def verify_or_say(module: Module) -> Module | Finding:

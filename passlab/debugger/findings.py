@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from passlab.core.errors import Error, LimitError, UnsupportedError
+from passlab.core.errors import LimitError, UnsupportedError
 from passlab.core.evaluate import Arrays, Machine
 from passlab.core.events import Rewrite
 from passlab.core.ir import Instruction, Module, Node
@@ -23,9 +23,10 @@ from passlab.core.text.printer import format_value
 from passlab.debugger.align import Alignment
 from passlab.debugger.judge import Difference, Expression, Tolerance, Verdict, judge, worst
 from passlab.debugger.pairing import Cone, Pair, Pairing
-from passlab.debugger.runs import Rehearsal, Run, Values, all_same, evaluate
-from passlab.debugger.shaking import Shake, Shaken, Wide, has_hidden_sums
+from passlab.debugger.runs import Rehearsal, Run, all_same, evaluate
+from passlab.debugger.shaking import CONTRACTION_ULPS, Shake, Shaken, Wide, has_hidden_sums
 from passlab.debugger.snapshot import same_instruction
+from passlab.debugger.values import Entry, Values, array_of
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def compare(
         return local, new
     if new.error:
         return _failed(new.error, rewrites), new
-    return compare_whole(old, new.observed, rewrites, _shake_for(rewrites, after)), new
+    return compare_whole(old, new.observed, rewrites, _shake_for(rewrites, old.module, after)), new
 
 
 def compare_whole(old: Run, observed: Mapping[str, np.ndarray], rewrites: Sequence[Rewrite], shake: Shake) -> Finding:
@@ -106,7 +107,7 @@ def _tolerance(rewrites: Sequence[Rewrite], module: Module, own_limit: bool = Tr
     return Tolerance(bool(rewrites) and not inexact, ulps, module.fast_math, module.flush_denormals)
 
 
-def _shake_for(rewrites: Sequence[Rewrite], after: Module) -> Shake:
+def _shake_for(rewrites: Sequence[Rewrite], before: Module, after: Module) -> Shake:
     limits = {each.rule: each.ulps or 0 for each in rewrites}
     approximates = not rewrites or any(each.kind == "approximate" for each in rewrites)
 
@@ -114,7 +115,11 @@ def _shake_for(rewrites: Sequence[Rewrite], after: Module) -> Shake:
         twin = after.definitions.get(instruction.results[0])
         return approximates and (twin is None or not same_instruction(twin, instruction))
 
-    return Shake(max(REWRITE_SLACK, sum(limits.values())), moves_in_kernel=was_changed)
+    ulps = max(REWRITE_SLACK, sum(limits.values()))
+    if before.level == "graph":
+        return Shake(ulps)
+    # Among kernels, a contraction is held to what passlab promises of a compiled one.
+    return Shake(ulps, 0, CONTRACTION_ULPS, before.level == "kernel", was_changed)
 
 
 class _Comparison:
@@ -145,7 +150,7 @@ class _Comparison:
         return next((each for each in self.findings if each.difference is largest), SAME)
 
     def _judge_all(self, pairs: Sequence[Pair], values: Values) -> None:
-        computed: Values = {}  # the new nodes' values, which pairs may share
+        computed = Values()  # the new nodes' values, which pairs may share
         for pair in pairs:
             if self.findings and self.findings[-1].verdict == "wrong":
                 return
@@ -157,13 +162,15 @@ class _Comparison:
                 self.findings.append(finding)
 
     def _judge(self, pair: Pair, new: Cone, values: Values, computed: Values) -> Finding | None:
-        wanted = [values[id] for id in pair[0]]
-        failure, got = None, wanted
+        failure, got = None, []
         try:
-            got = self._new_values(pair, new, values, computed)
-            if all_same(wanted, got):
+            entries = self._new_values(pair, new, values, computed)
+            if all(values.entries[id] is entry for id, entry in zip(pair[0], entries, strict=True)):
                 return None
-        except (Error, IndexError, MemoryError) as error:
+            got = list(map(array_of, entries))
+            if all_same([values[id] for id in pair[0]], got):
+                return None
+        except Exception as error:
             failure = error
         old = self.pairing.old_cone(pair, new.leaves)
         suspects = self.pairing.rewrites_in(pair, old.nodes + new.nodes)
@@ -172,35 +179,32 @@ class _Comparison:
             finding = _failed(failure, suspects, node)
             self.is_complete &= finding.verdict == "wrong"
             return finding
-        expression = self._expression(pair, old, values, _shake_for(suspects, self.after))
-        tolerance = _tolerance(
-            suspects, self.before, own_limit=all(each.node == node for each in suspects if each.ulps is not None)
-        )
-        difference = judge(expression, got, tolerance) if all(each.size for each in (*wanted, *got)) else None
+        expression = self._expression(pair, old, values, _shake_for(suspects, self.before, self.after))
+        # A limit in ULPs is about one expression's value. For a whole kernel, it scales the bound instead.
+        is_own = not any(each.regions for each in old.nodes) and all(each.node == node for each in suspects if each.ulps is not None)
+        difference = judge(expression, got, _tolerance(suspects, self.before, is_own)) if all(each.size for each in got) else None
         return difference and Finding(difference.verdict, difference, suspects=suspects, node=node)
 
-    def _new_values(self, pair: Pair, cone: Cone, values: Values, computed: Values) -> list[np.ndarray]:
-        machine = _loaded(Rehearsal(self.after, self.old), self.before, cone, values)
+    def _new_values(self, pair: Pair, cone: Cone, values: Values, computed: Values) -> list[Entry]:
+        machine = Rehearsal(self.after, self.old)
+        for id in cone.leaves:
+            machine.values[id], machine.types[id] = values.entries[id], self.before.value(id).type
         for node in cone.nodes:
-            results = self.old.recall(node, machine.values)
-            if results is None and node.results[0] in computed:
-                results = tuple(computed[id] for id in node.results)
-            if results is None:
-                results = machine.compute(node, [machine.values[arg] for arg in node.args])
-                olds = [values.get(id) for id in node.results]
-                results = tuple(
-                    a if a is not None and all_same([a], [b]) else b for a, b in zip(olds, results, strict=True)
-                )
-                if values is self.old.values:
-                    self.old.remember(node, machine.values, results)
-            computed.update(zip(node.results, results, strict=True))
-            machine.values.update({id: computed[id] for id in node.results if id in pair[1] or id not in cone.leaves})
+            results = tuple(computed.entries[id] for id in node.results) if node.results[0] in computed else None
+            results = results or self.old.recall(node, machine.values) or machine.results_like(node, values)
+            if values is self.old.values:
+                self.old.remember(node, machine.values, results)
+            computed.entries.update(zip(node.results, results, strict=True))
+            machine.values.update({id: computed.entries[id] for id in node.results if id in pair[1] or id not in cone.leaves})
             machine.types.update(zip(node.results, node.types, strict=True))
-        return [machine.values[id] for id in pair[1]]
+        return [machine.values.entries[id] for id in pair[1]]
 
     def _expression(self, pair: Pair, cone: Cone, values: Values, shake: Shake) -> Expression:
+        leaves = {id: values[id] for id in cone.leaves}
+
         def rerun(machine: Machine) -> Arrays:
-            _loaded(machine, self.before, cone, values)
+            machine.values.update(leaves)
+            machine.types.update({id: self.before.value(id).type for id in leaves})
             for node in cone.nodes:
                 machine.execute(node)
             return tuple(machine.values[id] for id in pair[0])
@@ -218,9 +222,3 @@ class _Comparison:
             None if is_one_op else shaken,
             any(map(has_hidden_sums, cone.nodes + inside)),
         )
-
-
-def _loaded(machine: Machine, module: Module, cone: Cone, values: Values) -> Machine:
-    for id in cone.leaves:
-        machine.values[id], machine.types[id] = values[id], module.value(id).type
-    return machine

@@ -15,7 +15,7 @@ from passlab.core.numerics import widen
 from passlab.core.ops.kernel import KERNELS
 from passlab.core.value import Value
 from passlab.debugger.report import Report, Table
-from passlab.debugger.runs import Run, Values, evaluate
+from passlab.debugger.runs import Run, evaluate
 from passlab.debugger.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -203,7 +203,7 @@ def measure(
     module: Module, recording: Recording, id: int, earlier: Run | None, tick: Callable[[], None] = lambda: None
 ) -> tuple[Run, Statistics | None]:
     """Inside a loop, these are the numbers of the last turn. A buffer has those that it was left with."""
-    seen: Values = {}
+    seen: dict[int, np.ndarray] = {}
     regions = (region for each in module.body.walk() for region in each.regions)
     home: Region | None = next(
         (each for each in regions if any(id in node.results for node in each.parameters + each.body)), None

@@ -15,6 +15,7 @@ from passlab.debugger.progress import Progress, silent
 
 T = TypeVar("T")
 
+NATIVE_SECONDS = 120  # to compile and run a program
 POLL_SECONDS = 0.2
 
 

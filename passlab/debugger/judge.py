@@ -42,9 +42,8 @@ class Difference:
     def __str__(self) -> str:
         place = f"{self.value} at {list(self.index)}" if self.index else self.value
         distance = f": {self.error:.3g} ULP off" if self.error < np.inf else ""
-        limit = (
-            f", where {self.allowed:.3g} are allowed" if distance and self.verdict == "wrong" and self.allowed else ""
-        )
+        limit = f", {'past' if self.verdict == 'wrong' else 'within'} its bound of {self.allowed:.3g}"
+        limit = limit if distance and self.allowed and (self.verdict == "wrong" or self.error <= self.allowed) else ""
         share = f" ({self.count:,} of {self.size:,} elements)" if self.size > 1 else ""
         return f"{place} is {self.got}, not {self.want}{distance}{limit}{share}"
 
@@ -75,13 +74,20 @@ def judge(old: Expression, new: Arrays, tolerance: Tolerance) -> Difference | No
         return None
     with np.errstate(all="ignore"):
         cases = {at: _Case(old.labels[at], old.values[at], new[at], tolerance) for at in changed}
-        if not tolerance.exact and old.wide and (tolerance.ulps is not None or any(map(_Case.is_open, cases.values()))):
-            wide = old.wide()
-            for at, case in cases.items():
-                case.hold_against(wide[at])
+        is_strict = tolerance.ulps is not None
+        if is_strict:
+            _widen(old, cases)
         if not tolerance.exact and old.shaken:
             _shake(old, old.shaken, cases)
+        if not (tolerance.exact or is_strict) and any(map(_Case.is_open, cases.values())):
+            _widen(old, cases)  # last, as it is slow for large contractions and seldom decides
         return worst([case.difference() for case in cases.values()])
+
+
+def _widen(old: Expression, cases: dict[int, _Case]) -> None:
+    wide = old.wide() if old.wide else ()
+    for at, case in cases.items() if wide else ():
+        case.hold_against(wide[at])
 
 
 def worst(differences: Sequence[Difference | None]) -> Difference | None:

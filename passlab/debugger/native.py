@@ -7,21 +7,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from passlab.compiler import Options, runner
-from passlab.core import numerics
 from passlab.core.errors import Error, LimitError, UnsupportedError
 from passlab.core.ir import Module, Region
 from passlab.core.op import OPS
 from passlab.debugger.findings import SAME, Finding, compare_whole
-from passlab.debugger.isolation import ChildError, isolated
+from passlab.debugger.isolation import NATIVE_SECONDS, ChildError, isolated
 from passlab.debugger.progress import Progress
 from passlab.debugger.runs import CALLBACKS, Rehearsal, Run, observations
-from passlab.debugger.shaking import Shake
-
-NATIVE_SECONDS = 120  # to compile and run
+from passlab.debugger.shaking import CONTRACTION_ULPS, Shake
 
 # Compiled code keeps every bit of the evaluator's, but for its sums and its calls of the C library.
 _NATIVE = Shake(
-    contraction_ulps=numerics.CONTRACTION_TOLERANCE / float(np.finfo(np.float32).eps),
+    running_ulps=CONTRACTION_ULPS,
     moves_in_kernel=lambda instruction: not OPS[instruction.op].correctly_rounded,
 )
 

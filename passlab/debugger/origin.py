@@ -17,14 +17,15 @@ from passlab.core.ir import Module, Node
 from passlab.core.numerics import is_inexact, round_to
 from passlab.core.text.printer import format_value
 from passlab.debugger.findings import SAME, Finding
+from passlab.debugger.isolation import NATIVE_SECONDS, isolated
 from passlab.debugger.judge import Expression, Tolerance, judge, worst
 from passlab.debugger.runs import Run
-from passlab.debugger.shaking import Shake, Shaken, has_hidden_sums
+from passlab.debugger.shaking import CONTRACTION_ULPS, Shake, Shaken, has_hidden_sums
 from passlab.frontends.source import Traced
 from passlab.frontends.trees import flatten
 
 # Another library may add a sum's terms one after the other, which can cost half a ULP for each.
-_FOREIGN = Shake(sum_ulps=lambda count: count / 2, moves_in_kernel=lambda instruction: True)
+_FOREIGN = Shake(ulps_per_term=0.5, running_ulps=4 * CONTRACTION_ULPS, moves_in_kernel=lambda instruction: True)
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class Origin:
     name: str
     prepare: Callable[[Sequence[np.ndarray]], Callable[[], Any]]  # from the module's inputs to a call that can be timed
     outputs: Callable[[Any], dict[int, Any]]  # from that call's result to the outputs, by position
+    is_native: bool = False  # then it runs in a child process, which also takes its copy of the weights away
+
+    def run(self, inputs: Sequence[np.ndarray]) -> dict[int, Any]:
+        with np.errstate(all="ignore"):
+            return self.outputs(self.prepare(inputs)())
 
 
 def origin_of(source: Any, call: tuple[Any, ...], traced: Traced) -> Origin | None:
@@ -85,14 +91,13 @@ def _onnx_origin(model: Any, call: tuple[Any, ...], module: Module) -> Origin:
         feed |= {module.names[id]: array for id, array in zip(module.body.parameter_ids, inputs, strict=True)}
         return lambda: session.run(None, feed)
 
-    return Origin("ONNX Runtime", prepare, lambda result: dict(enumerate(result)))
+    return Origin("ONNX Runtime", prepare, lambda result: dict(enumerate(result)), is_native=True)
 
 
 def against_origin(run: Run, origin: Origin) -> Finding | None:
     """None if the other library cannot run the program, which says nothing about passlab."""
     try:
-        with np.errstate(all="ignore"):
-            outputs = origin.outputs(origin.prepare(run.inputs)())
+        outputs = isolated(origin.run, run.inputs, seconds=NATIVE_SECONDS) if origin.is_native else origin.run(run.inputs)
     except Exception:
         return None
     ids = run.module.body.outputs

@@ -6,7 +6,7 @@ import time
 import traceback
 from collections.abc import Iterable
 
-from passlab.core.errors import Error
+from passlab.core.errors import Error, UnsupportedError
 from passlab.core.events import PASS_SECONDS, Listener, Surroundings
 from passlab.core.ir import Module, Node
 from passlab.core.pipeline import Pass
@@ -41,6 +41,5 @@ def _failure(error: Exception, listener: Listener, module: Module) -> Failure:
     if isinstance(node, Node):  # it is a view of a rebuilder that will never finish
         producers = (node.graph.definition(arg) for arg in node.instruction.args if isinstance(node.graph, Rebuilder))
         node = Node(Surroundings(module, (node.instruction, *producers)), node.instruction)
-    return Failure(
-        message, rule, node if isinstance(node, Node) else None, "".join(traceback.format_exception(error, limit=-8))
-    )
+    stack = "".join(traceback.format_exception(error, limit=-8))
+    return Failure(message, rule, node if isinstance(node, Node) else None, stack, isinstance(error, UnsupportedError))

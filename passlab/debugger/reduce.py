@@ -39,8 +39,8 @@ def reduce(recording: Recording, found: Blame, seconds: float, progress: Progres
         pipeline=reducer.pipeline,
         pass_seconds=reducer.pass_seconds,
     )
-    reduced.blame(progress=silent)
-    return reduced
+    # A rule that counts its calls, or draws random numbers, may be right this time.
+    return reduced if reduced.blame(progress=silent) else recording
 
 
 class _Reducer:

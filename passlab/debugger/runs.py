@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -19,9 +20,11 @@ from passlab.core.numerics import same_bits
 from passlab.core.op import OPS
 from passlab.core.ops.effects import live_object
 from passlab.core.ops.kernel import KERNELS, SCHEDULE
+from passlab.core.ops.loops import LOOP_OPS, is_lowered
 from passlab.debugger.snapshot import same_instruction, same_region
+from passlab.debugger.values import Constant, Entry, Values, array_of
 
-Values = dict[int, np.ndarray]
+Entries = tuple[Entry, ...]
 Hook = Callable[[Values], None]
 
 # A loop is taken to be endless once it has run this many times as long as it did before, and MIN_TURNS more.
@@ -48,29 +51,29 @@ class Run:
 
     module: Module
     inputs: Sequence[np.ndarray]
-    values: Values = field(default_factory=dict)  # the top-level ones
+    values: Values = field(default_factory=Values)  # the top-level ones
     observed: dict[str, np.ndarray] = field(default_factory=dict)  # all that a caller can see, by description
     calls: list[Call] = field(default_factory=list)
     turns: int = 0  # how often a loop's or a branch's region ran
     error: Exception | None = None
-    memory: dict[int, tuple[Instruction, Arrays, Arrays]] = field(default_factory=dict)  # by first result
+    memory: dict[int, tuple[Instruction, Entries, Entries]] = field(default_factory=dict)  # by first result
     launches: dict[bytes, tuple[Region, Arrays]] = field(default_factory=dict)  # by what they read: what they wrote
 
     @property
     def turn_limit(self) -> int:
         return TURNS_FACTOR * self.turns + MIN_TURNS
 
-    def remember(self, instruction: Instruction, values: Mapping[int, np.ndarray], results: Arrays) -> None:
+    def remember(self, instruction: Instruction, values: Values, results: Entries) -> None:
         if instruction.results:
-            self.memory[instruction.results[0]] = instruction, tuple(values[id] for id in instruction.uses), results
+            self.memory[instruction.results[0]] = instruction, tuple(map(values.entries.__getitem__, instruction.uses)), results
 
-    def recall(self, instruction: Instruction, values: Mapping[int, np.ndarray]) -> Arrays | None:
-        """The results of a pure node, if it was computed from the very same arrays."""
+    def recall(self, instruction: Instruction, values: Values) -> Entries | None:
+        """The results of a pure node, if it was computed from the very same operands."""
         if not instruction.results or instruction.results[0] not in self.memory:
             return None
         known, operands, results = self.memory[instruction.results[0]]
         uses = instruction.uses
-        if len(uses) != len(operands) or any(values[id] is not each for id, each in zip(uses, operands, strict=True)):
+        if len(uses) != len(operands) or not all(map(operator.is_, map(values.entries.get, uses), operands)):
             return None
         return results if same_instruction(known._replace(args=instruction.args), instruction, SCHEDULE) else None
 
@@ -81,6 +84,7 @@ class Rehearsal(Machine):
     def __init__(self, module: Module, earlier: Run | None = None) -> None:
         super().__init__(module.flush_denormals, module.weights)
         self.module, self.earlier = module, earlier
+        self.values: Any = Values()
         self.calls: list[Call] = []
         self.turns, self.turn_limit = 0, earlier.turn_limit if earlier else math.inf
         self.within: list[Instruction] = []  # the nodes whose regions are running
@@ -113,6 +117,13 @@ class Rehearsal(Machine):
         finally:
             self.within.pop()
 
+    def results_like(self, instruction: Instruction, olds: Values) -> Entries:
+        """A node's results. One with the bits of its old value is that very object, so that its users can be recalled."""
+        constant = self.values.as_constant(instruction, self)
+        results = (constant,) if constant else self.compute(instruction, [self.values[arg] for arg in instruction.args])
+        pairs = zip(map(olds.entries.get, instruction.results), results, strict=True)
+        return tuple(old if old is not None and same_bits(array_of(old), array_of(new)) else new for old, new in pairs)
+
     def rehearsed(self, callback: Instruction) -> Instruction:
         """The same callback node, with a function that notes its calls.
 
@@ -142,6 +153,7 @@ class _Remembering(Rehearsal):
     ) -> None:
         super().__init__(result.module, earlier)
         self.result, self.hooks, self.tick = result, hooks, tick
+        self.values = result.values
 
     def run(self, region: Region, *arrays: np.ndarray) -> Arrays:
         self.tick()
@@ -162,51 +174,45 @@ class _Remembering(Rehearsal):
         return outputs
 
     def _execute_top(self, instruction: Instruction) -> None:
-        values, earlier = self.result.values, self.earlier
         # A buffer changes under its name, so at that level a value says nothing about what it holds.
-        reusable = instruction.is_pure and self.module.level != "buffer"
-        results = None
-        if earlier and reusable and self.hooks.keys().isdisjoint(instruction.regions):
-            results = earlier.recall(instruction, values)
+        earlier = None if self.module.level == "buffer" else self.earlier
+        results: Entries | None
+        if not self.hooks.keys().isdisjoint(instruction.regions):
+            results = self.compute(instruction, [self.values[arg] for arg in instruction.args])
+        elif instruction.op == "launch":
+            results = self._launch(instruction)
+        else:
+            results = earlier.recall(instruction, self.values) if earlier else None
         if results is None:
-            is_launch = instruction.op == "launch" and self.hooks.keys().isdisjoint(instruction.regions)
-            results = (self._launch if is_launch else self.compute)(
-                instruction, [values[arg] for arg in instruction.args]
-            )
-            if earlier and self.module.level != "buffer":
-                # Handing on the earlier array is what lets the nodes after this one be recalled.
-                olds = map(earlier.values.get, instruction.results)
-                results = tuple(
-                    new if old is None or not same_bits(old, new) else old
-                    for old, new in zip(olds, results, strict=True)
-                )
-            for region in instruction.regions:
-                for id in (*region.parameter_ids, *region.outputs):
-                    if id not in values:
-                        self.values.pop(id, None)
-        self.bind(instruction, results)
-        values.update(zip(instruction.results, results, strict=True))
-        if reusable:
-            self.result.remember(instruction, values, results)
+            results = self.results_like(instruction, earlier.values if earlier else Values())
+        for region in instruction.regions:
+            for id in {*region.parameter_ids, *region.outputs}.difference(region.captures):
+                self.values.entries.pop(id, None)
+        self.bind(instruction, results)  # type: ignore[arg-type]
+        if instruction.is_pure:
+            self.result.remember(instruction, self.values, results)
         self.tick()
 
-    def _launch(self, launch: Instruction, buffers: Sequence[np.ndarray]) -> Arrays:
+    def _launch(self, launch: Instruction) -> Arrays:
         """Buffers change in place, so a launch is recalled by a digest of what it reads."""
         (region,), modes = launch.regions, launch.attrs["modes"]
-        written = [buffer for buffer, mode in zip(buffers, modes, strict=True) if mode != IN]
-        overlaps = [
-            a.ctypes.data - b.ctypes.data if np.may_share_memory(a, b) else None for a in written for b in buffers
-        ]
-        digest = hashlib.sha1(repr((region.parameter_ids, modes, overlaps)).encode(), usedforsecurity=False)
-        for buffer, mode in zip(buffers, modes, strict=True):
-            if mode != OUT:
-                digest.update(np.ascontiguousarray(buffer).reshape(-1).view(np.uint8).data)
+        operands = [self.values.entries[arg] for arg in launch.args]
+        written = [each for each, mode in zip(operands, modes, strict=True) if mode != IN]
+        digest = hashlib.sha1(repr((region.parameter_ids, modes)).encode(), usedforsecurity=False)
+        for each, mode in zip(operands, modes, strict=True):
+            if isinstance(each, Constant) and each.instruction.op == "constant":
+                digest.update(b"%d" % id(each.instruction.attrs["value"]))  # the recording keeps the literal alive
+                continue
+            buffer = array_of(each)
+            overlaps = [other.ctypes.data - buffer.ctypes.data if np.may_share_memory(other, buffer) else None for other in written]
+            digest.update(repr(overlaps).encode())
+            digest.update(b"" if mode == OUT else np.ascontiguousarray(buffer).reshape(-1).view(np.uint8).data)
         known = self.earlier.launches.get(digest.digest()) if self.earlier else None
         if known and same_region(known[0], region, SCHEDULE):
             for buffer, content in zip(written, known[1], strict=True):
                 buffer[...] = content.reshape(buffer.shape)
         else:
-            self.compute(launch, buffers)
+            self.compute(launch, list(map(array_of, operands)))
             known = region, tuple(map(np.copy, written))
         self.result.launches[digest.digest()] = known
         return ()
@@ -220,12 +226,12 @@ def evaluate(
     tick: Callable[[], None] = lambda: None,
 ) -> Run:
     """Run a module, and keep an error instead of raising it. A hook sees the values each time that its region ends."""
-    run = Run(module, inputs, dict(zip(module.body.parameter_ids, inputs, strict=True)))
+    run = Run(module, inputs, Values(zip(module.body.parameter_ids, inputs, strict=True)))
     machine = _Remembering(run, earlier, hooks or {}, tick)
     try:
         with np.errstate(all="ignore"):
             run.observed = machine.observe(inputs)
-    except (Error, IndexError, MemoryError) as error:
+    except Exception as error:
         run.error = error
     # A loop that was recalled did not turn.
     run.calls, run.turns = machine.calls, max(machine.turns, earlier.turns if earlier and not run.error else 0)
@@ -244,3 +250,16 @@ def observations(
 
 def all_same(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> bool:
     return len(first) == len(second) and all(a is b or same_bits(a, b) for a, b in zip(first, second, strict=True))
+
+
+def loop_work(region: Region, in_loops: bool = False) -> int:
+    """About how many nodes run in explicit loops, which the evaluator must take one turn at a time."""
+    if not in_loops and not is_lowered(region):
+        return 0
+    work = 0
+    for each in region.body:
+        turns = min(each.attrs.get("count") or math.inf, max(each.attrs["stop"], 0)) if "stop" in each.attrs else 1
+        work += in_loops + int(turns) * max(
+            (loop_work(inner, in_loops or each.op in LOOP_OPS) for inner in each.regions), default=0
+        )
+    return work

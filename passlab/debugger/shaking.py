@@ -22,8 +22,10 @@ from passlab.core.numerics import float_info, is_inexact, round_to, widen
 from passlab.core.op import OPS
 from passlab.debugger.runs import Rehearsal, Run
 
+CONTRACTION_ULPS = numerics.CONTRACTION_TOLERANCE / float(np.finfo(np.float32).eps)
 STILL = -1  # the number of the trial in which nothing moves
 COHERENT_TRIALS = 2  # the first moves everything up and the second down; in the others, each element goes its own way
+COHERENT_SHARE = 0.25  # of the tolerance; moves that all go one way add up far faster than real roundings do
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,9 @@ class Shake:
     """What moves, and how far."""
 
     ulps: float = numerics.REWRITE_SLACK
-    # The ULPs for a sum or a contraction of so many terms, where they differ from `ulps`.
-    sum_ulps: Callable[[int], float] | None = None
-    contraction_ulps: float = 0
+    ulps_per_term: float = 0  # for a sum that may be added up in the worst way
+    running_ulps: float = 0  # of a contraction's own value
+    is_normwise: bool = False  # whether a contraction's bound is that of its largest sum, as Winograd's method needs
     # Whether a node inside a kernel moves; sums always do. Polynomials there play tricks with bits, which a shake
     # would turn into rubbish that excuses anything.
     moves_in_kernel: Callable[[Instruction], bool] = lambda instruction: False
@@ -62,6 +64,8 @@ class Shaken(Rehearsal):
         if self.trial == STILL or op.uses_machine or not results or not is_inexact(results[0].dtype):
             return results
         combiner = instruction.attrs.get("combiner")
+        if op.arithmetic:
+            results = (self._unsigned(results[0], zeros=bool(combiner or op.contraction)), *results[1:])
         if op.contraction or (combiner and combiner.rounds(results[0].dtype)):
 
             def merge(*terms: np.ndarray) -> Arrays:
@@ -74,9 +78,17 @@ class Shaken(Rehearsal):
 
     def combine(self, instruction: Instruction, combiner: str, merge: Callable[..., Arrays], *terms: Any) -> Arrays:
         results = super().combine(instruction, combiner, merge, *terms)
-        if self.trial == STILL or combiner not in ("add", "multiply") or not is_inexact(results[0].dtype):
+        if self.trial == STILL or not is_inexact(results[0].dtype):
+            return results
+        results = (self._unsigned(results[0], zeros=True), *results[1:])
+        if combiner not in ("add", "multiply"):
             return results
         return (self._shaken_merge(results[0], merge, terms, combiner == "multiply", len(terms) == 2),)
+
+    def _unsigned(self, result: np.ndarray, zeros: bool) -> np.ndarray:
+        """Nothing fixes the sign of a NaN, nor that of a zero which depends on the order of a reduction."""
+        loose = np.isnan(result) | (zeros and result == 0)
+        return np.where(loose & (self._directions(result.shape) < 0), -result, result) if loose.any() else result
 
     def _shaken_element(
         self, instruction: Instruction, operands: Sequence[np.ndarray], result: np.ndarray
@@ -107,13 +119,18 @@ class Shaken(Rehearsal):
             changed = [change(each).astype(each.dtype) if is_inexact(each.dtype) else each for each in terms]
             return np.abs(widen(merge(*changed)[0]))
 
-        longest = max(max(each.shape, default=1) if contraction else each.size // max(result.size, 1) for each in terms)
-        count = max(longest, max(result.shape, default=1) if result.shape == terms[0].shape else 1)
-        ulps = max(self.shake.ulps, self.shake.sum_ulps(count) if self.shake.sum_ulps else 0)
+        if contraction:
+            size = merged(_sizes)
+            if self.shake.is_normwise:
+                return self._moved_or_overflowed(result, np.full_like(size, size.max(initial=0)), CONTRACTION_ULPS)
+            # Products that are added one after the other gather errors in proportion to the running sum.
+            running = widen(_sizes(result)) * (self.shake.running_ulps / self.shake.ulps)
+            return self._moved_or_overflowed(result, size, self.shake.ulps, running)
+        is_scan = result.shape == terms[0].shape
+        count = max(*(each.size // max(result.size, 1) for each in terms), *(result.shape if is_scan else ()), 1)
+        ulps = max(self.shake.ulps, self.shake.ulps_per_term * count)
         if not product:
-            return self._moved_or_overflowed(
-                result, merged(_sizes), max(ulps, contraction * self.shake.contraction_ulps)
-            )
+            return self._moved_or_overflowed(result, merged(_sizes), ulps)
         # Each factor adds a rounding, and the large or the small ones alone may leave the range.
         large = merged(lambda each: np.maximum(_sizes(each), 1))
         small = merged(lambda each: np.where(each == 0, 1, np.minimum(_sizes(each), 1)))
@@ -122,9 +139,9 @@ class Shaken(Rehearsal):
             result, np.where(out_of_range, np.inf, _sizes(result)), ulps * math.sqrt(count)
         )
 
-    def _moved_or_overflowed(self, result: np.ndarray, size: np.ndarray, ulps: float) -> np.ndarray:
+    def _moved_or_overflowed(self, result: np.ndarray, size: np.ndarray, ulps: float, least: Any = 0) -> np.ndarray:
         """Where the terms' sizes overflow, so does the sum in some order, and it does not in some other."""
-        moved, overflows = self._moved(result, size, ulps), size > float_info(result.dtype).max
+        moved, overflows = self._moved(result, np.maximum(size, least), ulps), size > float_info(result.dtype).max
         if self.trial % 3 == 0 or not overflows.any():
             return moved
         others = self.random.choice([np.nan, np.inf, -np.inf, 0.0], moved.shape).astype(result.dtype)
@@ -144,7 +161,7 @@ class Shaken(Rehearsal):
 
     def _directions(self, shape: tuple[int, ...]) -> Any:
         if self.trial < COHERENT_TRIALS:
-            return 1 - 2 * self.trial
+            return (1 - 2 * self.trial) * COHERENT_SHARE
         uniform = self.random.random(shape, np.float32) - np.float32(0.5)
         return uniform + np.copysign(np.float32(0.5), uniform)
 
@@ -157,20 +174,13 @@ class Wide(Machine):
 
     def compute(self, instruction: Instruction, operands: Sequence[np.ndarray]) -> Arrays:
         op, declared = OPS[instruction.op], self.operand_types(instruction)
-        if instruction.op == "bitcast" or instruction.regions or any(each.quant for each in declared):
+        needs_bits = instruction.op == "bitcast" or (op.uses_machine and not op.expansion)
+        if needs_bits or any(each.quant for each in declared):
             operands = [round_to(operand, type.dtype) for operand, type in zip(operands, declared, strict=True)]
-        elif op.arithmetic or op.expansion:
-            operands = list(map(widen, operands))
+            return super().compute(instruction, operands)
         types = tuple(each._replace(dtype=numerics.wide_dtype(each.dtype)) for each in instruction.types)
-        if instruction.regions:
-            return Machine.compute(self._narrowed(instruction), instruction, operands)
-        return tuple(map(widen, super().compute(instruction._replace(types=types), operands)))
-
-    def _narrowed(self, instruction: Instruction) -> Machine:
-        machine = Machine()
-        machine.types = self.types
-        machine.values = {id: round_to(self.values[id], self.types[id].dtype) for id in instruction.uses}
-        return machine
+        operands = [each.astype(numerics.wide_dtype(type.dtype)) for each, type in zip(operands, declared, strict=True)]
+        return super().compute(instruction._replace(types=types), operands)
 
 
 def has_hidden_sums(instruction: Instruction) -> bool:

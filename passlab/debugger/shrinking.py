@@ -13,7 +13,8 @@ from passlab.core.ir import Instruction, Module, Region
 from passlab.core.literal import Literal
 from passlab.core.numerics import is_inexact, round_to, widen
 from passlab.core.types import Shape
-from passlab.debugger.runs import Values, evaluate
+from passlab.debugger.runs import evaluate
+from passlab.debugger.values import Values
 
 Cut = Callable[[Shape], tuple[slice, ...]]
 

@@ -179,7 +179,7 @@ def same_region(first: Region, second: Region, ignored: Collection[str] = ()) ->
 
 def with_unique_keys(lines: Iterable[Line]) -> list[Line]:
     unique = _Numbering()
-    return [line._replace(key=unique(line.key)) for line in lines]
+    return [line if (key := unique(line.key)) is line.key else line._replace(key=key) for line in lines]
 
 
 class _Numbering(Counter[str]):

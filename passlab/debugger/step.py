@@ -26,6 +26,7 @@ class Failure:
     rule: str | None = None  # the rule that was at work, and its node
     node: Node | None = None
     traceback: str = ""
+    is_refusal: bool = False  # an `UnsupportedError`: the pass knows that it cannot do this
 
     def __str__(self) -> str:
         return self.message

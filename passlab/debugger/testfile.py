@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from passlab.core.errors import Error
-from passlab.core.numerics import BFLOAT16, is_inexact
+from passlab.core.numerics import is_inexact
+from passlab.core.types import is_bfloat16
 from passlab.core.op import OPS
 from passlab.core.pipeline import Pass
 from passlab.core.text.printer import print_module
@@ -85,13 +86,13 @@ def _needed_passes(reduced: Recording, found: Blame) -> list[Pass]:
 def _array(array: np.ndarray, definitions: Definitions) -> str:
     """An expression with the very same bits."""
     dtype = f"np.{array.dtype.name}"
-    if array.dtype == BFLOAT16:
+    if is_bfloat16(array.dtype):
         dtype = f"{definitions.imported('ml_dtypes')}.bfloat16"
 
     def spelled(number: np.generic) -> str:
         if np.iscomplexobj(number):
             return f"complex({spelled(number.real)}, {spelled(number.imag)})"
-        text = str(float(number) if array.dtype == BFLOAT16 else number)  # type: ignore[arg-type]
+        text = str(float(number) if is_bfloat16(array.dtype) else number)  # type: ignore[arg-type]
         return re.sub("inf|nan", r"np.\g<0>", text) if is_inexact(array.dtype) else text
 
     shape = "" if array.ndim == 1 else f".reshape({array.shape})"
