@@ -48,18 +48,18 @@ class Combiner:
         """Whether the order of merging can change the result's bits."""
         return self.op in ("add", "multiply") and is_inexact(dtype)
 
-    def identity(self, dtype: DTypeLike) -> Any:
+    def identity(self, dtype: Any) -> Any:
         """The NumPy scalar that leaves any value as it is, or None. With several results, that of the first."""
-        dtype = np.dtype(dtype)
+        kind = np.dtype(dtype).kind
         if self.op not in ("maximum", "minimum"):
             return np.asarray(self.ufunc.identity).astype(dtype)[()]
-        if dtype.kind == "c":
+        if kind == "c":
             return None
         if is_inexact(dtype):
             lowest, highest = -np.inf, np.inf
         else:
-            lowest, highest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        return dtype.type(lowest if self.op == "maximum" else highest)
+            lowest, highest = (0, 1) if kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return np.asarray(lowest if self.op == "maximum" else highest, dtype)[()]
 
     def identities(self, dtype: DTypeLike) -> tuple[Any, ...]:
         """One identity for each result, where the first has this dtype."""

@@ -10,10 +10,10 @@ import numpy as np
 from passlab.core import ops
 from passlab.core.combiners import COMBINERS, NO_POSITION
 from passlab.core.composite import composite
-from passlab.core.graph import emit
 from passlab.core.op import require
 from passlab.core.ops.checks import check_ints
 from passlab.core.ops.elementwise import bitcast
+from passlab.core.ops.encoding import reinterpret
 from passlab.core.ops.linear import Pads
 from passlab.core.types import DType, Shape
 from passlab.nn.arguments import Ints, Padding, Tensor, index_dtype_of, operands, pads_per_axis, per_axis, working
@@ -35,7 +35,7 @@ class Slide(NamedTuple):
         return (self.kernel - 1) * self.dilation + 1
 
     @property
-    def count(self) -> int:
+    def windows(self) -> int:
         """The number of windows. In `ceil_mode` the last may stick out, provided that it starts before the high pad."""
         room = self.low + self.length + self.high - self.span
         if not self.ceil_mode:
@@ -48,12 +48,12 @@ class Slide(NamedTuple):
         """The pad that the last window reaches."""
         if not self.ceil_mode:
             return self.high
-        return (self.count - 1) * self.stride + self.span - self.low - self.length
+        return (self.windows - 1) * self.stride + self.span - self.low - self.length
 
     def elements(self, count_pads: bool) -> np.ndarray:
         """How many elements each window averages."""
         first, end = (-self.low, self.length + self.high) if count_pads else (0, self.length)
-        starts = np.arange(self.count) * self.stride - self.low
+        starts = np.arange(self.windows) * self.stride - self.low
         skipped, reached = (np.clip(-((starts - edge) // self.dilation), 0, self.kernel) for edge in (first, end))
         return np.asarray(reached - skipped)
 
@@ -68,7 +68,9 @@ def _slides(
     for length, size, stride, dilation, pair in zip(lengths, kernel, strides, dilations, pads, strict=True):
         check_ints("a pair of pads", pair, 2)
         image.append(Slide(length, size, stride, dilation, *pair, ceil_mode))
-        require(image[-1].count > 0, f"a window of {image[-1].span} does not fit an axis of {length} with pads {pair}")
+        require(
+            image[-1].windows > 0, f"a window of {image[-1].span} does not fit an axis of {length} with pads {pair}"
+        )
     batch = Slide(x.shape[0])
     return [batch, Slide(x.shape[1]), *image] if layout == "NCHW" else [batch, *image, Slide(x.shape[-1])]
 
@@ -115,7 +117,7 @@ def _avg_pool(x: Tensor, *, count_pads: bool, **window: Any) -> Tensor:
     divisor = ops.constant(functools.reduce(np.multiply.outer, counts), wide.dtype)
     mean = ops.reduce(_windows(wide, 0, slides), None, "add", _within_window(x)) / divisor
     if quant:
-        return emit("bitcast", (np.rint(mean) + quant.offset).astype(x.dtype), dtype=x.dtype, quant=tuple(quant))
+        return reinterpret((np.rint(mean) + quant.offset).astype(x.dtype), x.type.with_shape(mean.shape))
     return mean.astype(x.dtype)
 
 

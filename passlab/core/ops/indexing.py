@@ -12,7 +12,7 @@ from passlab.core.composite import as_value
 from passlab.core.graph import constant, emit
 from passlab.core.op import define, require
 from passlab.core.ops.checks import check_combiner, check_ints, check_same_elements
-from passlab.core.ops.shape import broadcast, ints, iota
+from passlab.core.ops.shape import broadcast, ints, iota, slice_view
 from passlab.core.types import Shape, Type
 
 if TYPE_CHECKING:
@@ -134,8 +134,8 @@ def _block_type(x: Type, *starts: Type, shape: Shape) -> Type:
 
 def _block(x: np.ndarray, *starts: np.ndarray, shape: Shape) -> np.ndarray:
     axes = zip(starts, shape, x.shape, strict=True)
-    firsts = [min(max(int(start), 0), limit - size) for start, size, limit in axes]
-    return x[(*(slice(first, first + size) for first, size in zip(firsts, shape, strict=True)), ...)]
+    firsts = tuple(min(max(int(start), 0), limit - size) for start, size, limit in axes)
+    return slice_view(x, starts=firsts, steps=(1,) * x.ndim, shape=shape)
 
 
 def _start_operands(starts: Iterable[Any]) -> list[Value]:

@@ -113,12 +113,13 @@ def _slice_type(x: Type, *, starts: Shape, steps: Shape, shape: Shape) -> Type:
     return x.with_shape(shape)
 
 
-def _slice(x: np.ndarray, *, starts: Shape, steps: Shape, shape: Shape) -> np.ndarray:
-    onward = x[(*(builtins.slice(start, None, step) for start, step in zip(starts, steps, strict=True)), ...)]
-    return onward[(*map(builtins.slice, shape), ...)]
+def slice_view(x: np.ndarray, *, starts: Shape, steps: Shape, shape: Shape) -> np.ndarray:
+    onward: list[Any] = [builtins.slice(start, None, step) for start, step in zip(starts, steps, strict=True)]
+    counted: list[Any] = [builtins.slice(count) for count in shape]
+    return x[*onward, ...][*counted, ...]
 
 
-define("slice", _slice_type, _slice, doc="Along each axis, the positions start, start + step, ...")
+define("slice", _slice_type, slice_view, doc="Along each axis, the positions start, start + step, ...")
 
 
 def slice(x: Value, starts: Iterable[int], steps: Iterable[int], shape: Iterable[int]) -> Value:
@@ -173,7 +174,7 @@ def _pad_type(x: Type, fill: Type, *, low: Shape, high: Shape, interior: Shape) 
 
 def _pad(x: np.ndarray, fill: np.ndarray, *, low: Shape, high: Shape, interior: Shape) -> np.ndarray:
     padded = np.full(_padded_shape(x.shape, low, high, interior), fill, x.dtype)
-    _slice(padded, starts=low, steps=tuple(between + 1 for between in interior), shape=x.shape)[...] = x
+    slice_view(padded, starts=low, steps=tuple(between + 1 for between in interior), shape=x.shape)[...] = x
     return padded
 
 

@@ -12,6 +12,7 @@ random or reads mutable state is never folded, and neither is what would raise a
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from passlab.core.evaluate import apply
 from passlab.core.literal import Recipe
 from passlab.core.numerics import is_inexact
 from passlab.core.op import OPS
+from passlab.core.rewrite import until_unchanged
 from passlab.passes.graph.patterns import beneath, holds_graph, made_by
 
 LAZY_BYTES = 64 << 10  # a larger result is kept as a recipe
@@ -36,11 +38,8 @@ NEVER = {
 
 def fold_constants(module: Module, *, max_bytes: int = 1 << 20) -> Module:
     # The nodes of a branch that is taken out of its `cond` get their turn in a further sweep.
-    while True:
-        folded = _sweep(module, max_bytes)
-        if folded is module or "cond" not in module.body.ops:
-            return folded
-        module = folded
+    sweep = functools.partial(_sweep, max_bytes=max_bytes)
+    return until_unchanged(sweep, module) if "cond" in module.body.ops else sweep(module)
 
 
 def _check_options(max_bytes: int = 0) -> None:

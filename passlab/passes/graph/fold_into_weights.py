@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from passlab.core import Decline, Node, Value, decline, ops, rule, rule_pass
-from passlab.core.types import is_float
+from passlab.core.types import Shape, is_float
 from passlab.passes.graph.patterns import beneath, has_one_use, made_by, with_operands
 
 # A factor outside this range could make a weight overflow or underflow where the result does not.
@@ -27,13 +27,14 @@ class Layer:
     """product(x, constant weights) + bias, with one bias for each feature of the result."""
 
     product: Node
+    shape: Shape  # a matmul's rows may be reshaped into a batch
     bias: Any  # a float64 vector, or None
     shared: bool  # something else needs the product, or the product with its bias
 
     @property
     def axis(self) -> int:
         """That of the result's features."""
-        return 1 if self.product.op == "conv" else self.product.result.ndim - 1
+        return 1 if self.product.op == "conv" else len(self.shape) - 1
 
     def rebuilt(self, factor: Any, bias: Any) -> Value | Decline:
         """With the weights times `factor`, if there is one, and this bias."""
@@ -51,6 +52,7 @@ class Layer:
             x, w = self.product.operands
             scaled = w * _column(factor, 0 if self.product.op == "conv" else w.ndim - 1, w)
             y = with_operands(self.product, [x, scaled])
+        y = ops.reshape(y, self.shape)
         return y if bias is None else y + _column(bias, self.axis, y)
 
 
@@ -72,9 +74,11 @@ def _per_feature(value: Value, axis: int) -> Any:
 
 
 def _bare_layer(value: Value) -> Layer | None:
-    product = made_by(value, "conv", "matmul")
+    view = made_by(value, "reshape")
+    result = view.operands[0] if view and view.operands[0].shape[-1:] == value.shape[-1:] else value
+    product = made_by(value, "conv") or made_by(result, "matmul")
     if product and is_float(value.dtype) and _are_constant_weights(product.operands[1]):
-        return Layer(product, None, not has_one_use(value))
+        return Layer(product, value.shape, None, not (has_one_use(value) and has_one_use(result)))
     return None
 
 
@@ -93,7 +97,7 @@ def _layer(value: Value) -> Layer | None:
     if not match:
         return _bare_layer(value)
     layer, bias = match
-    return Layer(layer.product, bias, layer.shared or not has_one_use(value))
+    return Layer(layer.product, layer.shape, bias, layer.shared or not has_one_use(value))
 
 
 def _with_constant(node: Node, find: Any) -> tuple[Layer, np.ndarray] | None:

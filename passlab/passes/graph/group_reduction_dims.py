@@ -38,15 +38,17 @@ def group_axes(node: Node) -> Value | tuple[Value, ...] | Decline | None:
 
 def _view_that_parts(values: Sequence[Value], runs: list[list[int]]) -> str | None:
     """The op of a view, among the work that will be fused into the reduction, that breaks up one of the runs."""
-    pending, seen = list(values), set()
+    pending = list(values)
+    seen: set[Node] = set()
     while pending and len(seen) < MAX_SEARCH:
-        node = pending.pop().producer
+        value = pending.pop()
+        node = value.producer
         if node in seen:
             continue
         seen.add(node)
         if OPS[node.op].elementwise:
             pending += node.operands
-        elif not all(_keeps_together(node, [axis for axis in run if node.result.shape[axis] > 1]) for run in runs):
+        elif not all(_keeps_together(node, [axis for axis in run if value.shape[axis] > 1]) for run in runs):
             return node.op
     return None
 

@@ -20,8 +20,7 @@ def holds_graph(instruction: Instruction) -> bool:
 
 def made_by(value: Value, *ops: str) -> Node | None:
     """Its producer, if that is one of these ops."""
-    producer = value.producer
-    return producer if producer.op in ops else None
+    return value.producer if value.graph.definition(value.id).op in ops else None
 
 
 def beneath(value: Value, *ops: str) -> Value:
@@ -38,11 +37,14 @@ def has_one_use(value: Value) -> bool:
 
 def splat_of(value: Value) -> Any:
     """The NumPy scalar in every element, or None. It never computes a derived literal to find out."""
-    source = made_by(beneath(value, "broadcast", "convert"), "constant")
-    if source is None or not source.attrs["value"].is_splat or not value.size or value.type.quant:
+    source = beneath(value, "broadcast", "convert")
+    producer = source.graph.definition(source.id)
+    if producer.op != "constant" or not producer.attrs["value"].is_splat or value.type.quant or not value.size:
         return None
-    elements: Any = value.constant
-    return elements[(0,) * value.ndim]
+    if source is value:
+        return producer.attrs["value"].scalar
+    converted: Any = value.constant
+    return converted[(0,) * value.ndim]
 
 
 def splat_like(value: Value, shape: Shape) -> Value:

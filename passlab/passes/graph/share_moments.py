@@ -28,8 +28,7 @@ def share_moments(module: Module) -> Module:
     with Rebuilder(module) as rebuilder:
         for node in rebuilder.nodes("divide", "moments", enter=lambda _: False):
             source = node if node.op == "moments" else _sum_within_mean(node)
-            key = source and (source.instruction.args[0], source.attrs["axes"])
-            if not key or key not in wanted:
+            if source is None or (key := (source.instruction.args[0], source.attrs["axes"])) not in wanted:
                 continue
             if node.op == "divide":
                 mean = (

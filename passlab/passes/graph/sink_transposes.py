@@ -44,8 +44,8 @@ def sink(node: Node, *, partners: Partners) -> Value | Decline | None:
     view = op and next(filter(None, (made_by(operand, op) for operand in node.operands)), None)
     if not view:
         return None
-    sources = [_before(view, operand) for operand in node.operands]
-    if any(source is None for source in sources):
+    sources = [source for operand in node.operands if (source := _before(view, operand)) is not None]
+    if len(sources) < len(node.operands):
         return decline(f"another operand would need a {op} of its own")
     return with_operands(view, [with_operands(node, sources)])
 

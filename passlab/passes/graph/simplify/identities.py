@@ -98,7 +98,7 @@ def assume_finite_math(node: Node) -> Any:
 def cancel_involution(node: Node) -> Value | None:
     """-(-x) is x."""
     inner = made_by(node.operands[0], node.op)
-    return inner and inner.operands[0]
+    return inner.operands[0] if inner else None
 
 
 @rule("maximum", "minimum", "bitwise_and", "bitwise_or", "logical_and", "logical_or", kind="exact")
