@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+import gc
+from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import Any
 
@@ -27,10 +29,27 @@ def first_step(recording: Recording) -> int | None:
     """Where the debugger opens: at a pass that failed, or a user's own, or else the first to change anything."""
     steps = list(enumerate(recording.steps))
     failed = (at for at, step in steps if step.error)
-    own = (at for at, step in steps if step.live and not step.live.stock)
+    own = (at for at, step in steps if _is_own(step))
     return next(iter([*failed, *own, *(at for at, step in steps if step.changed)]), None)
 
 
+def _is_own(step: Step) -> bool:
+    return step.live is not None and not step.live.stock
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Describing a model makes a million small objects and no cycles. Looking for cycles would double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def describe(recording: Recording) -> dict[str, Any]:
     pool, numbers = Pool(), snapshots(recording)
     listings = [{"runs": pool.runs(each), "nodes": each.node_count} for each in numbers]
@@ -105,6 +124,7 @@ def _step(step: Step, numbers: dict[Snapshot, int], pool: Pool) -> dict[str, Any
         "changed": step.changed,
         "seconds": step.seconds,
         "required": step.required,
+        "isOwn": _is_own(step),
         "options": {option: repr(value) for option, value in step.options.items()},
         "error": step.error and str(step.error),
         "rewrites": [

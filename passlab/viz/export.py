@@ -133,8 +133,9 @@ def _details(answers: Answers) -> Iterator[Question]:
     yield from _values(answers, 0)
     for pair in _pairs(recording):
         yield from (("graph", *pair, key) for key in answers.picture(*pair).closed)
-    for number in range(1, len(answers.snapshots)):
-        yield from _values(answers, number)
+    for number, snapshot in enumerate(answers.snapshots):
+        if snapshot.level != "buffer":  # explicit loops are slow on the evaluator
+            yield from _values(answers, number)
 
 
 def _values(answers: Answers, number: int) -> Iterator[Question]:

@@ -7,11 +7,12 @@ its inside is a graph of its own. A vertex whose op is "block" shows its lines, 
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from passlab.core.op import OPS
 from passlab.debugger.diff import GraphDiff
 from passlab.debugger.snapshot import Snapshot, Vertex
 from passlab.viz.layout import Shape
@@ -21,15 +22,35 @@ from passlab.viz.sections import Node, sections
 OPEN_UP_TO = 120  # nodes
 _TERMINALS = ("parameter", "constant", "output")
 _LABEL_WIDTH, _BLOCK_WIDTH, _BLOCK_LINES = 30, 64, 14
+_NAME = re.compile(r'(?:^|, )name="([^"]*)"')
 _ATTRIBUTES = re.compile(r'\((?:%(?:"[^"]*")?[\w.]*(?:, )?)*(.*)\)(?: : [^()]*)?(?: \{)?$')
+
+
+def _seen_through(vertices: list[Vertex]) -> dict[str, Vertex]:
+    """Without the parameters of fusions and kernels, which only rename operands: edges go straight to their users."""
+    kept: dict[str, Vertex] = {}
+    operands: dict[str | None, Iterator[str]] = {}
+    renamed: dict[str, str] = {}
+    for vertex in vertices:
+        if vertex.op == "parameter" and vertex.parent in operands and (operand := next(operands[vertex.parent], None)):
+            renamed[vertex.key] = operand
+            continue
+        if not renamed.keys().isdisjoint(vertex.sources):
+            vertex = vertex._replace(sources=tuple(renamed.get(source, source) for source in vertex.sources))
+        if vertex.op in OPS and OPS[vertex.op].isolated:
+            operands[vertex.key] = iter(vertex.sources)
+        kept[vertex.key] = vertex
+    return kept
 
 
 class Picture:
     def __init__(self, old: Snapshot, new: Snapshot) -> None:
-        diff = GraphDiff.between(old, new)
-        self.old, self.new, self.status, self.name = old, new, diff.status, namer(new)
-        self.earlier = {vertex.key: vertex for vertex in old.vertices}
+        self.old, self.new, self.name = old, new, namer(new)
+        self.status = GraphDiff.between(old, new).status
+        self.earlier, self.later = _seen_through(old.vertices), _seen_through(new.vertices)
         self.vertices = {vertex.key: vertex for vertex in self._merged()}
+        self.scalars = self._scalars()
+        self.vertices = {key: vertex for key, vertex in self.vertices.items() if key not in self.scalars}
         self.children: dict[str | None, list[Vertex]] = defaultdict(list)
         for vertex in self.vertices.values():
             self.children[vertex.parent].append(vertex)
@@ -57,12 +78,12 @@ class Picture:
         """The new vertices, with each removed one before the survivor that came next."""
         removed: list[Vertex] = []
         before: dict[str, list[Vertex]] = {}
-        for vertex in self.old.vertices:
+        for vertex in self.earlier.values():
             if self.status[vertex.key] == "removed":
                 removed.append(vertex)
-            elif removed:
+            elif removed and vertex.key in self.later:
                 before[vertex.key], removed = removed, []
-        for vertex in self.new.vertices:
+        for vertex in self.later.values():
             yield from before.get(vertex.key, ())
             yield vertex
         yield from removed
@@ -79,6 +100,18 @@ class Picture:
                 current.append(line.text.strip())
         return texts
 
+    def _scalars(self) -> dict[str, str]:
+        """The text of each constant inside a region. These are many, so each is written in the nodes that use it."""
+        used = {source for vertex in self.vertices.values() for source in vertex.sources}
+        inner = (
+            key for key, vertex in self.vertices.items() if vertex.op == "constant" and vertex.parent and key in used
+        )
+        return {key: text for key in inner if self.status[key] != "changed" and (text := self._attributes(key))}
+
+    def _attributes(self, key: str) -> str:
+        found = _ATTRIBUTES.search(self._texts[key][0]) if self.new.language == "plir" and key in self._texts else None
+        return found[1].removesuffix("...") if found else ""
+
     def _node(self, vertex: Vertex, clusters: tuple[str, ...] = ()) -> Node:
         text, *following = self._texts.get(vertex.key, [vertex.op])
         values = [self.name(each) for each in vertex.ids]
@@ -88,14 +121,22 @@ class Picture:
                 lines[_BLOCK_LINES - 3 : -2] = [f"⋯ {len(lines) - _BLOCK_LINES + 1} more lines"]
         else:
             kind = "terminal" if vertex.op in _TERMINALS else "op"
-            found = _ATTRIBUTES.search(text) if self.new.language == "plir" else None
-            title, attributes = vertex.op, found[1] if found else ""
-            if vertex.op == "constant" and attributes.strip("."):
+            scalars = [self.scalars[source] for source in vertex.sources if source in self.scalars]
+            title, attributes = vertex.op, ", ".join(filter(None, [*scalars, self._attributes(vertex.key)]))
+            if vertex.op == "constant" and attributes:
                 title, attributes = attributes, ""
+            elif named := _NAME.search(attributes):
+                title, attributes = f"{title} {named[1]}", ""
             typed = " ".join([*(clipped(value, 14) for value in values[:1]), vertex.type]).strip()
-            lines = [clipped(line, _LABEL_WIDTH) for line in (title, attributes.strip("."), typed) if line] or [""]
+            lines = [clipped(line, _LABEL_WIDTH) for line in (title, attributes, typed) if line] or [""]
         tooltip = clipped(text, 160)
-        return Node(vertex.key, lines, kind, self.status[vertex.key], values, tooltip, self._edges(vertex), clusters)
+        return Node(vertex.key, lines, kind, self._status(vertex), values, tooltip, self._edges(vertex), clusters)
+
+    def _status(self, vertex: Vertex) -> str:
+        """A node that only moved into a fusion is the same node."""
+        old = self.earlier.get(vertex.key)
+        only_moved = old and old.parent != vertex.parent and old._replace(parent=vertex.parent) == vertex
+        return "same" if only_moved else self.status[vertex.key]
 
     def _edges(self, vertex: Vertex) -> dict[str, str]:
         now = () if self.status[vertex.key] == "removed" else vertex.sources
@@ -110,9 +151,8 @@ class Picture:
 
     def _closed(self, vertex: Vertex) -> Node:
         node, inner = self._node(vertex), list(self._within(vertex.key))
-        ops = Counter(each.op for each in inner if each.op not in _TERMINALS and self.status[each.key] != "removed")
         node.lines.append(
-            clipped(f"▸ {len(inner)} nodes: {', '.join(op for op, _ in ops.most_common(3))}", _LABEL_WIDTH)
+            f"▸ open its {sum(self.status[each.key] != 'removed' for each in inner) or len(inner):,} nodes"
         )
         node.kind = "closed"
         if node.status == "same" and any(self.status[each.key] != "same" for each in inner):
@@ -132,15 +172,18 @@ class Picture:
             yield owner
 
     def _thread(self, vertex: Vertex, owner: Node, inner: dict[str, Node]) -> None:
-        """Lead a node's operands to its region's parameters, and what nothing there uses on to the node."""
+        """Lead a node's operands into its region, and what nothing there uses on to the node."""
         present = [each for each in self.children[vertex.key] if self.status[each.key] != "removed"]
-        parameters = [inner[each.key] for each in present if each.op == "parameter"]
-        for parameter, source in zip(parameters, vertex.sources, strict=False):
-            parameter.sources[source] = owner.sources.pop(source, "same")
+        if vertex.op not in OPS or not OPS[vertex.op].isolated:
+            parameters = [inner[each.key] for each in present if each.op == "parameter"]
+            for parameter, source in zip(parameters, vertex.sources, strict=False):
+                parameter.sources[source] = owner.sources.get(source, "same")
+        read = {source for node in inner.values() for source in node.sources}
+        owner.sources = {source: status for source, status in owner.sources.items() if source not in read}
         used = {source for node in inner.values() for source, status in node.sources.items() if status != "removed"}
         for each in present:
             if each.key not in used and each.op not in (*_TERMINALS, "block"):
                 owner.sources[each.key] = "added" if self.status[each.key] == "added" else "same"
 
     def _cluster_label(self, key: str) -> str:
-        return " ".join(self._node(self.vertices[key]).lines[:2])
+        return self._node(self.vertices[key]).lines[0]

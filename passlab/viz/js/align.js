@@ -65,12 +65,32 @@ export function align(before, after) {
 
 /** For each of two lists of words, the set of positions that the other does not have. */
 export function differingWords(left, right) {
-  const sides = [left, right].map((words) => new Set(words.keys()));
-  for (const [i, j] of matching(left, right)) {
-    sides[0].delete(i);
-    sides[1].delete(j);
+  const isBlank = (word) => !word.trim();
+  // Words repeat within a line, so every equal pair is a candidate, as long as there are few.
+  const everyPair = () =>
+    left.flatMap((word, i) => right.flatMap((other, j) => (word === other && !isBlank(word) ? [[i, j]] : [])).reverse());
+  const pairs = left.length * right.length < 40_000 ? longestRising(everyPair()) : matching(left, right);
+  return [left, right].map((words, side) => {
+    const shared = new Set(pairs.map((pair) => pair[side]));
+    const differs = (index) => index in words && !shared.has(index) && !isBlank(words[index]);
+    return new Set([...words.keys()].filter((at) => differs(at) || (!shared.has(at) && differs(at - 1) && differs(at + 1))));
+  });
+}
+
+/** Puts each run of removed lines beside the run of added lines that follows it. */
+export function sideBySide(rows) {
+  const packed = [];
+  let free = 0;
+  for (const row of rows) {
+    if (row.status === "added" && packed[free]?.status === "removed") {
+      packed[free] = { ...packed[free], status: "replaced", after: row.after };
+      free += 1;
+    } else {
+      packed.push(row);
+      if (row.status !== "removed") free = packed.length;
+    }
   }
-  return sides;
+  return packed;
 }
 
 /** Replaces each long stretch of rows that are far from any wanted one by `{ status: "folded", rows }`. */

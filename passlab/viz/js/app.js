@@ -21,7 +21,7 @@ export class App {
       plainGraph: false, // whether the graph leaves out what the step removed
       inside: null, // the node whose inside the graph shows
       kernel: 0, // the one whose code is shown
-      hideIdle: false,
+      hideIdle: true,
       results: {},
       job: {},
       edits: { without: [], options: {} },
@@ -128,4 +128,4 @@ export class App {
 }
 
 export const valuesOf = (element) => JSON.parse(element.dataset.values);
-export const isIdle = (step) => !step.changed && !step.error;
+export const isIdle = (step) => !step.changed && !step.error && !step.isOwn;

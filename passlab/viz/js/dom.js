@@ -26,7 +26,7 @@ export function svg(selector, attributes = {}, ...children) {
 
 /** Replaces an element's children. Lists are flattened, and `null` and `false` are left out. */
 export function fill(element, ...children) {
-  element.replaceChildren();
+  if (element.firstChild) element.replaceChildren();
   for (const child of children.flat(Infinity)) {
     if (child !== undefined && child !== null && child !== false) element.append(child);
   }

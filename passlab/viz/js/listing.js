@@ -1,6 +1,6 @@
 // Lines of code on the page: alone, or two listings as a diff.
 
-import { align, differingWords, fold } from "./align.js";
+import { align, differingWords, fold, sideBySide } from "./align.js";
 import { html, pressable } from "./dom.js";
 import { clipped, plural } from "./format.js";
 import { placeLabel } from "./recording.js";
@@ -10,17 +10,24 @@ import { tokens } from "./syntax.js";
 const LONGEST_LINE = 4000;
 const SIGNS = { before: "−", after: "+" };
 
+const indentOf = (text) => `--indent: ${Math.min(24, text.length - text.trimStart().length)}`;
+
 function tokensOf(app, text, language) {
   const hasValues = language === app.recording.language || language === "values";
   return tokens(clipped(text, LONGEST_LINE), language, (word) => hasValues && app.recording.origins.has(word));
 }
 
+/** Elements are what a step's time goes into, so neighbours that look alike share one, and plain text has none. */
 function painted(app, words, differing = new Set()) {
-  return words.map(({ text, kind }, index) => {
-    if (!kind && !differing.has(index)) return text;
-    const classes = `${kind ? `token-${kind}` : ""} ${differing.has(index) ? "differs" : ""}`;
-    return html("span", { class: classes, ...app.standsFor(kind === "value" ? [text] : []) }, text);
+  const runs = [];
+  words.forEach(({ text, kind }, index) => {
+    const classes = `${kind ? `token-${kind}` : ""} ${differing.has(index) ? "differs" : ""}`.trim();
+    if (kind !== "value" && runs.at(-1)?.classes === classes) runs.at(-1).text += text;
+    else runs.push({ text, kind, classes });
   });
+  return runs.map(({ text, kind, classes }) =>
+    classes ? html("span", { class: classes, ...app.standsFor(kind === "value" ? [text] : []) }, text) : text,
+  );
 }
 
 /** Coloured text, in which each value can be clicked. */
@@ -30,23 +37,27 @@ export function code(app, text, language = app.recording.language) {
 
 /** A line with its number. */
 export function numbered(app, text, number, language, attributes = {}) {
-  return html("div.line.numbered", attributes, html("span.gutter", {}, number), code(app, text, language));
+  return html("div.line.numbered", { ...attributes, style: indentOf(text) }, html("span.gutter", {}, number), code(app, text, language));
 }
 
 /** A short file, whole. */
-export function codeBlock(app, text, language, first = 1) {
-  const lines = text.trimEnd().split("\n");
-  return html("div.block", {}, lines.map((line, index) => numbered(app, line, first + index, language)));
+export function codeBlock(app, text, language) {
+  let isInDocstring = false;
+  const lines = text.trimEnd().split("\n").map((line, index) => {
+    const row = numbered(app, line, index + 1, isInDocstring ? "docstring" : language);
+    if (line.split('"""').length % 2 === 0) isInDocstring = !isInDocstring;
+    return row;
+  });
+  return html("div.block", {}, lines);
 }
 
 function side(app, row, which, [words, differing] = []) {
   const line = row[which];
   if (!line) return html("div.line.absent");
   const isSame = row.status === "same";
-  const indent = line.text.length - line.text.trimStart().length;
   return html(
     `div.line.${isSame ? "same" : which}`,
-    { title: placeLabel(line.place) || null, style: `--indent: ${indent}`, ...app.standsFor(line.values) },
+    { title: placeLabel(line.place) || null, style: indentOf(line.text), ...app.standsFor(line.values) },
     html("span.gutter", {}, isSame ? "" : SIGNS[which]),
     html("span.code", {}, painted(app, words ?? tokensOf(app, line.text, app.recording.language), differing)),
   );
@@ -82,8 +93,8 @@ export class DiffPane {
     const isChange = (row) => row.status !== "same";
     const isSame = counts.same === rows.length;
     this.layout = isSame ? "unified" : layout;
-    this.draw(isSame ? rows : fold(rows, (row) => isChange(row) || this.isMarked(row)));
-    if (!this.revealMarked()) this.rows.reveal(this.shown.findIndex(isChange));
+    this.draw(isSame ? rows : fold(layout === "split" ? sideBySide(rows) : rows, (row) => isChange(row) || this.isMarked(row)));
+    if (!this.revealMarked()) this.rows.reveal(Math.max(0, this.shown.findIndex(isChange)));
     return counts;
   }
 
@@ -93,6 +104,7 @@ export class DiffPane {
   }
 
   revealMarked() {
+    if (this.app.state.value === null) return undefined;
     const index = this.shown.findIndex((row) => (row.rows ?? [row]).some((inner) => this.isMarked(inner)));
     if (this.shown[index]?.rows) {
       this.unfold(index);
@@ -103,10 +115,11 @@ export class DiffPane {
 
   draw(shown) {
     this.shown = shown;
-    this.rows.show(shown, (row, index) => {
+    const render = (row, index) => {
       if (row.status !== "folded") return diffRow(this.app, row, this.layout);
       return html("div.fold", pressable(() => this.unfold(index)), `⋯ ${plural(row.rows.length, "unchanged line")}`);
-    });
+    };
+    this.rows.show(shown, render, { startsAtTop: false });
   }
 
   unfold(index) {

@@ -3,7 +3,7 @@
 
 import { fill, html, scrollTo } from "./dom.js";
 
-const PAGE = 40;
+const PAGE = 12;
 const ROW_HEIGHT = 19;
 
 export class Rows {
@@ -12,12 +12,12 @@ export class Rows {
     const buildVisible = (entries) => {
       for (const { isIntersecting, target } of entries) if (isIntersecting) this.build(this.pages.indexOf(target));
     };
-    this.observer = new IntersectionObserver(buildVisible, { root: this.element, rootMargin: "400px" });
+    this.observer = new IntersectionObserver(buildVisible, { root: this.element, rootMargin: "200px" });
     signal.addEventListener("abort", () => this.observer.disconnect());
     this.show([]);
   }
 
-  show(items, render) {
+  show(items, render, { startsAtTop = true } = {}) {
     Object.assign(this, { items, render, built: new Set() });
     this.observer.disconnect();
     this.pages = Array.from({ length: Math.ceil(items.length / PAGE) }, (_, page) => {
@@ -26,7 +26,7 @@ export class Rows {
     });
     fill(this.element, this.pages).scrollTop = 0;
     for (const page of this.pages) this.observer.observe(page);
-    this.build(0);
+    for (const page of startsAtTop ? [0, 1] : []) this.build(page);
   }
 
   build(page) {
@@ -39,7 +39,7 @@ export class Rows {
   /** Scrolls to a row, and returns its element. */
   reveal(index, options) {
     if (index < 0 || index >= this.items.length) return undefined;
-    for (const near of [-PAGE / 2, 0, PAGE / 2]) this.build(Math.floor((index + near) / PAGE));
+    for (const near of [-PAGE / 2, 0, PAGE]) this.build(Math.floor((index + near) / PAGE));
     const row = this.pages[Math.floor(index / PAGE)].children[index % PAGE];
     scrollTo(this.element, row, options);
     return row;

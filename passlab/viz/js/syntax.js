@@ -14,7 +14,8 @@ function pattern(language) {
     const parts = [
       `(?<comment>(?:${COMMENTS[language] ?? COMMENTS.text}).*)`,
       String.raw`(?<string>"""(?:.*?"""|.*)|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')`,
-      String.raw`(?<number>(?:0x[\da-fA-F]+|\d+\.?\d*(?:e[+-]?\d+)?))`,
+      String.raw`(?<type>(?:[a-z]+\d+|bool|pred)\[[\d,]*\])`,
+      String.raw`0x[\da-fA-F]+|\d+\.?\d*(?:e[+-]?\d+)?`,
       String.raw`(?<word>[%@]"(?:[^"\\]|\\.)*"[\w.]*|%[\w.-]+|${word})`,
       String.raw`\s+|.`,
     ];
@@ -25,10 +26,11 @@ function pattern(language) {
 
 /** The tokens `{ text, kind }` of one line. `isValue` says which words name a value. */
 export function tokens(line, language, isValue = () => false) {
+  if (language === "docstring") return [{ text: line, kind: "string" }];
   // An instruction's op is its first plain word, after the " = " if it has one.
   let opFrom = ["python", "text", "values"].includes(language) ? Infinity : line.indexOf(" = ");
   return Array.from(line.matchAll(pattern(language)), ({ 0: text, index, groups }) => {
-    let kind = ["comment", "string", "number"].find((name) => groups[name] !== undefined);
+    let kind = ["comment", "string", "type"].find((name) => groups[name] !== undefined);
     if (groups.word === undefined) return { text, kind };
     if (isValue(text)) kind = "value";
     else if (TYPE.test(text)) kind = "type";

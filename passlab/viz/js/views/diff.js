@@ -15,7 +15,7 @@ export function diffView(app) {
   const bases = [
     [null, "the step before"],
     [INPUT, "the input"],
-    ...recording.steps.map(({ name }, index) => [index, `${index + 1}. ${name}`]),
+    ...recording.steps.map(({ name }, index) => [index, `${name} [${index}]`]),
   ];
   const base = select("Compare with", bases, app.state.base, (step) => app.set({ base: step }));
   const bar = html("div.toolbar", {}, counts, html("label.muted", {}, "Compare with ", base), layouts);

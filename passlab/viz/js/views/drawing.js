@@ -24,7 +24,7 @@ function drawNode(app, node, [x, y, width, height], goTo) {
     svg("title", {}, node.tooltip),
     svg("rect", { width, height, rx: isPort || node.kind === "terminal" ? Math.min(height / 2, 16) : 6 }),
     lines,
-    sign && [svg("circle", { cx: 2, cy: 2, r: 7 }), svg("text.sign", { x: 2, y: 6 }, sign)],
+    sign && [svg("circle", { cx: width - 2, cy: 2, r: 7 }), svg("text.sign", { x: width - 2, y: 6 }, sign)],
   );
 }
 

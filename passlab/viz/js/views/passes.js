@@ -43,9 +43,9 @@ export function passesView(app) {
   const { recording } = app;
   const head = html("div.pass.head", { "aria-hidden": "true" });
   const list = html("div.scroll", { role: "listbox", tabindex: 0, "aria-label": "Passes", "data-arrows": "steps" });
-  const hide = html("input", { type: "checkbox", onchange: () => app.set({ hideIdle: hide.checked }) });
+  const hide = html("input", { type: "checkbox", checked: app.state.hideIdle, onchange: () => app.set({ hideIdle: hide.checked }) });
   const idle = recording.steps.filter(isIdle).length;
-  const element = html("div.passes", {}, head, list, html("label.foot", {}, hide, `Hide ${count(idle)} idle`));
+  const element = html("div.passes", {}, head, list, html("label.foot", {}, hide, `Hide ${count(idle)} that changed nothing`));
 
   const showCurrent = () => {
     const touched = new Set(app.lineage.history.map(({ step }) => step));

@@ -71,7 +71,7 @@ export function rewritesView(app) {
     return html(
       "div.event",
       { onclick: () => choose(index), title: event.reason ?? event.rule, "aria-current": String(index === current()) },
-      html("span.gutter", {}, index + 1),
+      html("span.gutter", {}, index),
       html("span.name", {}, event.reason ?? (event.rule === app.step.name ? event.op : event.rule)),
       isBlamed && html("span.badge.bad", {}, "✕ to blame"),
       event.values.length > 0 && code(app, event.values[0]),

@@ -54,7 +54,7 @@ export function stepper(app) {
     fill(
       title,
       html("span.step-name", {}, step.name),
-      state.step !== INPUT && html("span.muted", {}, `${state.step + 1} of ${recording.steps.length}`),
+      state.step !== INPUT && html("code.muted", {}, `steps[${state.step}]`),
       step.rewrites.length > 0 && html("span.badge", {}, plural(step.rewrites.length, "rewrite")),
       checked && verdictBadge(checked.verdict, checked.message),
     );
