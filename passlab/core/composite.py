@@ -85,4 +85,6 @@ def run_eagerly(function: Callable[..., Any], *operands: Any) -> Any:
 def _hashable(attribute: Any) -> Any:
     if isinstance(attribute, list | tuple) and not hasattr(attribute, "_fields"):
         return tuple(map(_hashable, attribute))
+    if isinstance(attribute, type) and issubclass(attribute, np.generic):
+        return np.dtype(attribute)
     return attribute.item() if isinstance(attribute, np.generic) else attribute

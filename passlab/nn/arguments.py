@@ -61,7 +61,9 @@ def axis_of(x: Tensor, axis: int) -> int:
 
 
 def axes_of(x: Tensor, axes: Ints) -> Shape:
-    return tuple(sorted(axis_of(x, axis) for axis in (axes if isinstance(axes, Iterable) else (axes,))))
+    found = sorted(axis_of(x, axis) for axis in (axes if isinstance(axes, Iterable) else (axes,)))
+    require(len(set(found)) == len(found), f"the axes {axes} name one twice")
+    return tuple(found)
 
 
 def per_axis(name: str, given: Ints, count: int) -> Shape:

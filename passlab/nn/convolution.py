@@ -50,7 +50,8 @@ def _conv_transpose(x: Tensor, w: Tensor, *, strides: Shape, pads: Pads, dilatio
     phases = ops.reshape(phases, (*outer, *strides, *steps))
     phases = ops.transpose(phases, (0, 1, *_interleaved(range(2 + rank, 2 + 2 * rank), range(2, 2 + rank))))
     y = ops.reshape(phases, (*outer, *(count * stride for count, stride in zip(steps, strides, strict=True))))
-    ends = ((x.shape[2 + at] - 1) * strides[at] + w.shape[2 + at] - pads[at][1] for at in range(rank))
+    ends = [(x.shape[2 + at] - 1) * strides[at] + w.shape[2 + at] - pads[at][1] for at in range(rank)]
+    require(all(low <= end for (low, _), end in zip(pads, ends, strict=True)), f"pads of {pads} crop more than all")
     highs = (end - size for end, size in zip(ends, y.shape[2:], strict=True))
     return ops.pad(y, 0, (0, 0, *(-low for low, _ in pads)), (0, 0, *highs))
 

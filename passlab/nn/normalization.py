@@ -8,6 +8,7 @@ import numpy as np
 
 from passlab.core import ops
 from passlab.core.composite import composite
+from passlab.core.op import require
 from passlab.core.ops.checks import check_axis
 from passlab.core.ops.reduction import reduce_keeping_axes
 from passlab.core.types import Shape
@@ -68,6 +69,7 @@ def rms_norm(x: Tensor, scale: Tensor | None = None, *, axes: Ints = -1, epsilon
 def _lrn_scale(x: Tensor, *, size: int, alpha: float, k: float, axis: int) -> Tensor:
     """k + alpha / size * the sum of x * x over a window of `size` channels."""
     check_axis(axis, x.ndim)
+    require(size > 0, f"the window must have at least one channel, not {size}")
 
     def on_channels(amount: int, otherwise: int) -> list[int]:
         return [amount if each == axis else otherwise for each in range(x.ndim)]

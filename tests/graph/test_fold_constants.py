@@ -149,3 +149,9 @@ def test_folding_uses_the_run_times_floating_point_mode(flush, want):
 def test_a_multiply_by_one_flushes_in_native_code_too(size, dtype):
     x = np.full(size, np.finfo(dtype).smallest_subnormal)
     assert not pl.jit(lambda x: x * 1, flush_denormals=True)(x).any()
+
+
+@pytest.mark.parametrize("type", ["f16", "bf16", "c64", "c128", "u16<0.5, 3>", "i32<0.5, 3>"])
+def test_a_folded_splat_of_any_type_is_an_output_of_native_code(type):
+    module = module_of(f"%a = constant(2) : {type}[4]; %b = broadcast(%a, shape=(3, 4)); return %b")
+    assert pl.compile(module)().tolist() == [[2] * 4] * 3

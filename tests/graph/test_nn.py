@@ -206,6 +206,16 @@ def test_cross_entropy():
             run(p, np.array([0, label]))
 
 
+def test_composites_survive_the_text_form():
+    def model(x):
+        pooled = nn.avg_pool(nn.quantize(x, scale=0.1, dtype=np.int16), 2, pads=((0, 1),), ceil_mode=True)
+        return nn.dequantize(pooled), *nn.top_k(nn.lrn(x), 2), nn.random_normal(3, np.float16, seed=1)
+
+    x = normal(1, 2, 5)
+    module = pl.trace(model, x)
+    assert all(map(same_bits, pl.evaluate(pl.parse(str(module)), x), pl.evaluate(module, x)))
+
+
 def test_shapes():
     assert_gives(lambda x: (nn.shape(x), nn.size(x), nn.rank(x)), [normal(2, 3)], [2, 3], 6, 2)
 
@@ -254,6 +264,9 @@ IMAGE = np.ones((1, 2, 4, 4), np.float32)
         (lambda: nn.top_k(IMAGE, 1, index_dtype=np.int8), "int32 or int64"),
         (lambda: nn.softmax(IMAGE, -5), "no axis -5"),
         (lambda: nn.softmax(IMAGE.astype(int)), "real floats"),
+        (lambda: nn.softmax(IMAGE, (3, -1)), "one twice"),
+        (lambda: nn.lrn(IMAGE, -1), "at least one channel"),
+        (lambda: nn.conv_transpose(IMAGE[:, :1], IMAGE, pads=9), "crop more than all"),
         (lambda: nn.argmax(IMAGE[:0], 0), "empty"),
         (lambda: nn.max_pool(IMAGE, 5), "a window of 5 does not fit"),
         (lambda: nn.max_pool(IMAGE, 2, strides=0), "strides must be at least 1"),

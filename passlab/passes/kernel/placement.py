@@ -52,7 +52,10 @@ class Placement:
 
 
 def is_splat(instruction: Instruction) -> bool:
-    return instruction.op == "constant" and instruction.attrs["value"].is_splat
+    """Whether a kernel can make this constant from one scalar. No kernel sees complex or quantised types."""
+    if instruction.op != "constant" or not instruction.attrs["value"].is_splat:
+        return False
+    return instruction.types[0].dtype.kind != "c" and not instruction.types[0].quant
 
 
 def is_fusible(instruction: Instruction) -> bool:
