@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -261,6 +262,8 @@ class Index:
         try:
             if len(text) > MAX_TEXT:
                 raise ValueError("it is too long")
+            if re.search(r"[^\w\s$+*/%()-]|\b\d+[^\W\d]", text):  # Python's parser would warn about some of these
+                raise ValueError("it may hold only names, whole numbers, brackets and + - * // %")
             return _from_syntax(ast.parse(text.strip().replace("$", "_dynamic_"), mode="eval").body)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             raise ParseError(f"{text[:60]!r} is not an index: {getattr(error, 'msg', error)}") from None

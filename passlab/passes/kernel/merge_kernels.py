@@ -22,7 +22,8 @@ from passlab.passes.graph.patterns import holds_graph
 from .nests import accesses, axis_names_in, body_of, fresh_name, rewritten, walk, with_attrs, with_axes
 from .sharing import is_plain_stage, made_private, other_axes, paired_axes, points, shared, split_between
 
-MAX_STATEMENTS = 400  # a larger kernel spills registers and compiles slowly
+MAX_STATEMENTS = 200  # a larger kernel spills registers and compiles slowly
+MAX_LOOPS = 7  # inside the shared stage; a row has little left to gain by then
 MAX_BUFFERS = 24  # more streams than this defeat the prefetcher
 REACH = 48  # how many nodes back a partner may be, which keeps the pass linear
 SMALL = 1 << 15  # points; work below this is not shared among threads anyway
@@ -141,6 +142,8 @@ def _obstacle(first: Instruction, second: Instruction) -> str | None:
             return "one has an empty array"
     if first.regions[0].size + second.regions[0].size > MAX_STATEMENTS:
         return f"together they have more than {MAX_STATEMENTS} statements"
+    if sum(_inner_loops(each.regions[0].body[0]) for each in (first, second)) >= MAX_LOOPS:
+        return f"together they have more than {MAX_LOOPS} inner loops"
     if len({*first.args, *first.results, *second.args, *second.results}) > MAX_BUFFERS:
         return f"together they use more than {MAX_BUFFERS} buffers"
     return None
