@@ -130,7 +130,8 @@ class Answers:
             raise Error("This snapshot gives it no numbers.")
         if self._run and self._run.module is module and id in self._run.values:
             return plain(Statistics.of(self._run.values[id]))
-        self._run, found = measure(module, self.recording, id, self._run, tick)
+        run, found = measure(module, self.recording, id, self._run, tick)
+        self._run = run
         if found is None:
-            raise Error(str(self._run.error or "It is not computed on these inputs."))
+            raise Error(str(run.error or "It is not computed on these inputs."))
         return plain(found)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import gc
 from collections.abc import Iterable, Iterator
-from pathlib import PurePath
 from typing import Any
 
 from passlab.core.events import Declined, Rewrite
@@ -13,7 +12,7 @@ from passlab.core.ir import NOWHERE, Instruction, Location
 from passlab.debugger.recording import Recording
 from passlab.debugger.snapshot import Line, Snapshot
 from passlab.debugger.step import Step
-from passlab.viz.naming import Namer, namer
+from passlab.viz.naming import Namer, file_label, namer
 
 _INPUT_HELP = "The program as it was given, before any pass."
 _SOURCE_CONTEXT = 8  # lines shown round those of the user's that the program came from
@@ -68,14 +67,6 @@ def describe(recording: Recording) -> dict[str, Any]:
     }
 
 
-def file_label(file: str | None) -> str | None:
-    """A cell's code goes by the name of a temporary file, which tells a reader nothing."""
-    if file is None:
-        return None
-    path = PurePath(file)
-    return "cell" if path.parent.name.startswith("ipykernel_") or file.startswith("<ipython-input") else path.name
-
-
 class Pool:
     """The distinct lines and places of some snapshots, in the order in which they first appear."""
 
@@ -105,7 +96,14 @@ class Pool:
 
 def _jobs(recording: Recording) -> list[str]:
     can_rerun, can_run = recording.pipeline is not None, recording.lowered is not None
-    return ["check", "blame", *["reduce", "vary"] * can_rerun, *["benchmark"] * can_run]
+    return [
+        "check",
+        "blame",
+        "first_nan",
+        *["reduce", "vary", "resume"] * can_rerun,
+        *["benchmark"] * can_run,
+        *["slowdown"] * (can_run and can_rerun),
+    ]
 
 
 def _step(step: Step, numbers: dict[Snapshot, int], pool: Pool) -> dict[str, Any]:

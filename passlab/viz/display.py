@@ -21,7 +21,7 @@ def mimebundle(result: Report) -> dict[str, Any]:
     if isinstance(result, GraphDiff) and _in_kernel():
         from passlab.viz.widget import GraphView
 
-        pair = Recording("graph", result.old, [Step("graph", result.old, result.new, 0, result.headline())])
+        pair = Recording("graph", result.old, [Step("changes", result.old, result.new, 0, result.headline())])
         return {**_bundle(GraphView(pair, step=0)), **bundle}
     return bundle
 

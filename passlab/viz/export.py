@@ -119,7 +119,7 @@ def _essentials(answers: Answers) -> Iterator[Question]:
     yield from (("kernels",), ("memory",))
     yield from (("graph", *pair, None) for pair in _pairs(answers.recording))
     for position, step in enumerate(answers.recording.steps):
-        yield from (("rule", position, event.rule) for event in (*step.rewrites, *step.declines))
+        yield from (("rule", position, event.rule) for events in (step.rewrites, step.declines) for event in events)
         if step.rewrites:
             yield "effects", position, 0
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,10 +11,21 @@ from typing import Any
 
 from passlab.core.errors import Error
 from passlab.debugger.recording import Recording
+from passlab.debugger.report import Report
 from passlab.viz.answers import explained
-from passlab.viz.results import Reduction, Variant, tone
+from passlab.viz.naming import with_cells_named
+from passlab.viz.results import NOTHING_FOUND, Reduction, Variant, tone
 
-NAMES = ("check", "blame", "reduce", "benchmark", "vary")
+TITLES = {
+    "check": "Checking",
+    "blame": "Blaming",
+    "reduce": "Reducing",
+    "first_nan": "Looking for the first NaN",
+    "benchmark": "Timing",
+    "slowdown": "Looking for a costly rewrite",
+    "vary": "Compiling again",
+    "resume": "Compiling the edited IR",
+}
 _REPORT_SECONDS = 0.15
 
 
@@ -34,7 +46,7 @@ class Jobs:
         return {**self.recording.results, **self.own}
 
     def start(self, name: str, settings: Mapping[str, Any]) -> None:
-        if name in NAMES and self._busy.acquire(blocking=False):
+        if name in TITLES and self._busy.acquire(blocking=False):
             self._name, self._reported = name, 0.0
             self._cancelled.clear()
             threading.Thread(target=self._run, args=(settings,), name=f"passlab {name}", daemon=True).start()
@@ -51,7 +63,7 @@ class Jobs:
             last = {"status": "cancelled", "message": "Cancelled."}
         except Exception as error:
             last = {"status": "failed", "message": explained(error), "tone": "bad"}
-        last["name"] = self._name
+        last.update(name=self._name, message=with_cells_named(last["message"]))
         self._busy.release()
         self.report(last)
 
@@ -60,7 +72,7 @@ class Jobs:
             raise Cancelled
         if time.monotonic() > self._reported + _REPORT_SECONDS:
             self._reported = time.monotonic()
-            message = "Compiling again" if self._name == "vary" else f"{self._name.capitalize()}: {label}"
+            message = f"{TITLES[self._name]}: {label}"
             self.report({"name": self._name, "status": "running", "message": message, "done": done, "total": total})
 
     def check(self, edges: bool = False) -> tuple[str, str]:
@@ -68,8 +80,16 @@ class Jobs:
         return checked.headline(), tone(checked)
 
     def blame(self, edges: bool = False) -> tuple[str, str]:
-        blamed = self.recording.blame(edges, progress=self._progress)
-        return (blamed.headline(), "bad") if blamed else ("No step is wrong.", "good")
+        return self._culprit(self.recording.blame(edges, progress=self._progress))
+
+    def first_nan(self) -> tuple[str, str]:
+        return self._culprit(self.recording.first_nan())
+
+    def slowdown(self) -> tuple[str, str]:
+        return self._culprit(self.recording.results["benchmark"].blame(progress=self._progress))
+
+    def _culprit(self, found: Report | None) -> tuple[str, str]:
+        return (NOTHING_FOUND[self._name], "good") if found is None else (found.headline(), "bad")
 
     def reduce(self, edges: bool = False) -> tuple[str, str]:
         smaller = self.recording.reduce(edges, progress=self._progress)
@@ -85,11 +105,21 @@ class Jobs:
         for name, texts in options.items():
             pipeline = pipeline.configure(name, **{option: _literal(option, text) for option, text in texts.items()})
             changes += [f"{name} with {option}={text}" for option, text in texts.items()]
-        title = ", ".join(changes) or "unchanged"
         other = self.recording.rerun(pipeline.without(*without))
-        self._progress(1, 1, "comparing")
-        self.own["vary"] = Variant(title, other)
-        return f"Compiled again, {title}.", "plain"
+        return self._compare(", ".join(changes) or "the same passes", other)
+
+    def resume(self, step: int, text: str) -> tuple[str, str]:
+        return self._compare(f"edited after {self.recording.steps[step].name}", self.recording.resume(step, text))
+
+    def _compare(self, title: str, other: Recording) -> tuple[str, str]:
+        comparison = self.recording.compare(other)
+        self._progress(1, 2, "timing both")
+        with contextlib.suppress(Error, IndexError):  # programs that do not run can still be read side by side
+            comparison.timings  # noqa: B018
+        self._progress(2, 2, "comparing")
+        self.own["vary"] = Variant(title, comparison)
+        failed = next((step for step in other.steps if step.error), None)
+        return (failed.headline(), "bad") if failed else (comparison.headline(), "plain")
 
 
 def _literal(option: str, text: str) -> Any:

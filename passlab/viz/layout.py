@@ -66,7 +66,7 @@ def lay_out(shape: Shape) -> dict[str, Any]:
         return [x - size.width // 2, y - size.height // 2, size.width, size.height]
 
     def edge(spline: str) -> list[list[float]]:
-        tip, *curve = spline.removeprefix("e,").split()
+        tip, *curve = spline.partition(";")[0].removeprefix("e,").split()
         return [[each for text in curve for each in point(text)], point(tip)]
 
     def cluster(index: int) -> list[float]:

@@ -10,11 +10,17 @@ from typing import Any
 from passlab.debugger.benchmark import Benchmark
 from passlab.debugger.blame import Culprit
 from passlab.debugger.check import Check
+from passlab.debugger.comparison import Comparison
 from passlab.debugger.recording import Recording
 from passlab.debugger.report import Report, Table, count
 from passlab.viz.describe import describe
-from passlab.viz.naming import namer
+from passlab.viz.naming import namer, with_cells_named
 
+NOTHING_FOUND = {
+    "blame": "No step is wrong.",
+    "slowdown": "The program is no faster without any one pass.",
+    "first_nan": "The outputs hold no NaN or infinity.",
+}
 _AMOUNT = re.compile(r"[-+]?(?:[\d.,]+(?:e[-+]?\d+)?|inf) ?\S{0,3}|")
 
 
@@ -32,7 +38,7 @@ class Reduction:
 @dataclass(frozen=True)
 class Variant:
     title: str
-    recording: Recording
+    comparison: Comparison
 
 
 def tone(result: Report) -> str:
@@ -49,8 +55,9 @@ def numeric_columns(table: Table) -> list[bool]:
 def describe_results(recording: Recording, found: Mapping[str, Any]) -> dict[str, Any]:
     """`reports` has every finding, in the order in which they are shown; the rest is for the other views."""
     results: dict[str, Any] = {"reports": []}
-    if "blame" in found and found["blame"] is None:
-        results["reports"].append({"title": "Blame found no wrong step.", "tone": "good"})
+    for name, title in NOTHING_FOUND.items():
+        if name in found and found[name] is None:
+            results["reports"].append({"title": title, "tone": "good"})
     for name in ("blame", "slowdown"):
         if culprit := found.get(name):
             results[name] = _place_of(recording, culprit)
@@ -65,19 +72,17 @@ def describe_results(recording: Recording, found: Mapping[str, Any]) -> dict[str
     if "benchmark" in found:
         results["benchmark"] = _benchmark(found["benchmark"])
     if variant := found.get("vary"):
-        results["vary"] = _variant(recording, variant)
+        results["vary"] = _variant(variant)
     return results
 
 
 def _report(result: Report) -> dict[str, Any]:
-    tables = [table for table in result.tables() if table.rows]
-    return {
-        "title": result.headline(),
-        "tone": tone(result),
-        "tables": [
-            {"columns": table.headers, "rows": table.rows, "numeric": numeric_columns(table)} for table in tables
-        ],
-    }
+    def table(each: Table) -> dict[str, Any]:
+        rows = [list(map(with_cells_named, row)) for row in each.rows]
+        return {"columns": each.headers, "rows": rows, "numeric": numeric_columns(each)}
+
+    tables = [table(each) for each in result.tables() if each.rows]
+    return {"title": with_cells_named(result.headline()), "tone": tone(result), "tables": tables}
 
 
 def _place_of(recording: Recording, culprit: Culprit) -> dict[str, Any] | None:
@@ -117,11 +122,10 @@ def _benchmark(result: Benchmark) -> dict[str, Any]:
     }
 
 
-def _variant(recording: Recording, variant: Variant) -> dict[str, Any]:
-    comparison = recording.compare(variant.recording)
+def _variant(variant: Variant) -> dict[str, Any]:
     return {
         "title": variant.title,
-        "recording": describe(variant.recording),
-        "twins": [pair.right and pair.right.index for pair in comparison.steps if pair.left],
-        "report": _report(comparison),
+        "recording": describe(variant.comparison.right),
+        "twins": [pair.right and pair.right.index for pair in variant.comparison.steps if pair.left],
+        "report": _report(variant.comparison),
     }

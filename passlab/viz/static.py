@@ -9,6 +9,7 @@ from passlab.debugger.recording import Recording
 from passlab.debugger.report import Report, Table
 from passlab.viz import assets
 from passlab.viz.describe import first_step
+from passlab.viz.naming import with_cells_named
 from passlab.viz.results import numeric_columns
 
 _MOST_ROWS, _MOST_LINES = 200, 400
@@ -28,8 +29,12 @@ def report_html(result: Report, name: str = "") -> str:
     return f'<div class="passlab-report tex2jax_ignore mathjax_ignore {name}"><style>{style}</style>{body}</div>'
 
 
+def _text(text: str) -> str:
+    return escape(with_cells_named(text))
+
+
 def _report(result: Report) -> str:
-    return f"<p><strong>{escape(result.headline())}</strong></p>" + "".join(map(_table, result.tables()))
+    return f"<p><strong>{_text(result.headline())}</strong></p>" + "".join(map(_table, result.tables()))
 
 
 def _table(table: Table) -> str:
@@ -40,7 +45,7 @@ def _table(table: Table) -> str:
     def row(cells: tuple[str, ...], tag: str) -> str:
         return (
             "<tr>"
-            + "".join(f"<{tag}{kind}>{escape(cell)}</{tag}>" for kind, cell in zip(classes, cells, strict=True))
+            + "".join(f"<{tag}{kind}>{_text(cell)}</{tag}>" for kind, cell in zip(classes, cells, strict=True))
             + "</tr>"
         )
 
@@ -61,7 +66,7 @@ def _recording(recording: Recording) -> str:
     """The passes that changed it, what has been found out, and the diff at which the debugger opens."""
     parts = [_report(recording), *(_report(each) for each in recording.results.values() if isinstance(each, Report))]
     if (position := first_step(recording)) is not None and (step := recording.steps[position]).changed:
-        parts += [f"<p><strong>{escape(step.headline())}</strong></p>", _diff(step.diff(), 30)]
+        parts += [f"<p><strong>{_text(step.headline())}</strong></p>", _diff(step.diff(), 30)]
     return "".join(parts)
 
 

@@ -37,7 +37,7 @@ class View(anywidget.AnyWidget):
     step = traitlets.Any(None).tag(sync=True)
     rewrite = traitlets.Int(0, min=0).tag(sync=True)
     value = traitlets.Unicode(None, allow_none=True).tag(sync=True)
-    view = traitlets.Enum([*TABS, "passes", "value"], "diff").tag(sync=True)
+    view = traitlets.Enum([*TABS, "edit", "passes", "value"], "diff").tag(sync=True)
     height = traitlets.Int(440, min=60).tag(sync=True)
 
     _whole = traitlets.Bool(False).tag(sync=True)
@@ -68,9 +68,9 @@ class View(anywidget.AnyWidget):
 
     @property
     def variant(self) -> Recording | None:
-        """The recording that was compiled when a pass was last switched off, or an option changed."""
+        """The recording that was compiled when a pass was last switched off, an option changed or the IR edited."""
         found = self._work.own.get("vary")
-        return found and found.recording
+        return found and found.comparison.right
 
     def refresh(self) -> None:
         """Show what has been found out about the recording since. This happens by itself after each cell."""
@@ -116,6 +116,11 @@ class View(anywidget.AnyWidget):
     @traitlets.validate("step")
     def _validate_step(self, proposal: Any) -> int | None:
         return self._position(proposal.value)
+
+    @traitlets.observe("step")
+    def _keep_rewrite_in_step(self, _: Any) -> None:
+        if self.step is None or self.rewrite >= len(self.recording.steps[self.step].rewrites):
+            self.rewrite = 0
 
     def _report(self, job: dict[str, Any]) -> None:
         if job["status"] != "running":
@@ -219,7 +224,7 @@ class FindingsView(View):
 class ValueView(View):
     """The marked value's origin, history and numbers."""
 
-    defaults: ClassVar = {"view": "value", "height": 100}
+    defaults: ClassVar = {"view": "value", "height": 110}
 
 
 def link(*views: View) -> None:

@@ -7,6 +7,8 @@ from browsing import Watched, go_to, show
 from recordings import HOSTILE, X
 
 import passlab as pl
+from passlab.compiler import Options
+from passlab.debugger.recording import Recording
 
 expect = pytest.importorskip("playwright.sync_api").expect
 VIEWS = ["Diff", "Graph", "Rewrites", "Source", "Code", "Memory", "Timing", "Findings"]
@@ -32,7 +34,7 @@ def pages(browser, tmp_path_factory):
 
     def chain():
         module = pl.trace(recordings.chain, X)
-        return type(softmax()).of(module, [X], pl.compiler.Options(), pipeline=pl.pipeline([recordings.naive_expm1]))
+        return Recording.of(module, [X], Options(), pipeline=pl.pipeline([recordings.naive_expm1]))
 
     folder, makers = (
         tmp_path_factory.mktemp("pages"),

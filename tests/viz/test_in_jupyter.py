@@ -12,6 +12,7 @@ CODE = [cell.source for cell in TOUR if cell.cell_type == "code"]
 
 PRELUDE = f"""import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})
 import gc, time, weakref
+from ipywidgets import Label
 import passlab as pl
 from passlab import viz
 from recordings import *"""
@@ -54,6 +55,11 @@ def test_the_tour_in_jupyterlab(tab, jupyter):
     widget.get_by_role("button", name="Switch this pass off").click()
     expect(widget.locator(".column-heads")).to_contain_text("without fuse")
     expect(widget.locator(".compare .line.before", has_text="= fusion(").first).to_be_visible()
+    widget.get_by_role("button", name="Edit IR").click()
+    editor = widget.get_by_label("IR text")
+    editor.fill(editor.input_value().replace("= exp(", "= tanh("))
+    widget.get_by_role("button", name="Compile from here").click()
+    expect(widget.locator(".compare .line.after .differs")).to_have_text("tanh")
     widget.get_by_role("button", name="Check", exact=True).click()
     expect(widget.locator(".report.good")).to_contain_text("Right")
     notebook.run(cell_with("rec.benchmark("), "rec.benchmark(seconds=0.005)")
@@ -63,6 +69,7 @@ def test_the_tour_in_jupyterlab(tab, jupyter):
     expect(faulty.locator(".step-name")).to_have_text("naive_expm1")
     faulty.get_by_role("button", name="Blame").click()
     expect(faulty.locator(".event", has_text="to blame")).to_be_visible()
+    expect(faulty.locator(".job")).to_contain_text("from In[")
     expect(faulty.locator(".detail")).to_contain_text("return np.exp(x) - 1")
     faulty.get_by_role("button", name="Declined 1").click()
     expect(faulty.locator(".reason")).to_have_text("not float32")
@@ -90,10 +97,7 @@ def test_traits_cancel_and_lifetime_in_notebook_7(tab, jupyter):
     notebook.run(3, "w.step, w.view = 'schedule', 'graph'")
     expect(first.locator(".step-name")).to_have_text("schedule")
     expect(first.locator(".node").first).to_be_attached()
-    notebook.run(
-        3,
-        "import ipywidgets; at = ipywidgets.Label(); w.observe(lambda c: setattr(at, 'value', rec.steps[c.new].name), 'step'); at",
-    )
+    notebook.run(3, "at = Label(); w.observe(lambda c: setattr(at, 'value', rec.steps[c.new].name), 'step'); at")
     go_to(first, "fuse")
     expect(notebook.cell(3).locator(".widget-label")).to_have_text("fuse")
     expect(second.locator(".step-name")).to_have_text(opening)

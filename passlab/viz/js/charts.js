@@ -3,12 +3,11 @@
 import { svg } from "./dom.js";
 import { count, number } from "./format.js";
 
-/** A function from 0..most to pixels, with round `ticks`. Where `base` is 1024 they are round in bytes. */
-export function linearScale(most, from, to, base = 10) {
-  const rough = (most || 1) / 5;
+/** A function from 0..most to pixels, with round `ticks`. */
+export function linearScale(most, from, to) {
+  const rough = (most || 1) / 6;
   const power = 10 ** Math.floor(Math.log10(rough));
-  const gap =
-    base === 10 ? power * [1, 2, 5, 10].find((factor) => factor * power >= rough) : 2 ** Math.ceil(Math.log2(rough));
+  const gap = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
   const scale = (amount) => from + (amount / (most || 1)) * (to - from);
   scale.ticks = Array.from({ length: Math.floor(most / gap) + 1 }, (_, index) => index * gap);
   return scale;

@@ -1,9 +1,9 @@
 // Numbers as people read them.
 
-function scaled(amount, base, units) {
+function scaled(amount, units) {
   let power = 0;
-  while (power < units.length - 1 && Math.abs(amount) >= base ** (power + 1)) power += 1;
-  return `${number(amount / base ** power)}${units[power]}`;
+  while (power < units.length - 1 && Math.abs(amount) >= 1000 ** (power + 1)) power += 1;
+  return `${number(amount / 1000 ** power)}${units[power]}`;
 }
 
 /** Three significant digits. JSON has no NaN or infinity, so those arrive as text. */
@@ -14,8 +14,8 @@ export function number(amount) {
   return String(size >= 1000 ? Math.round(amount) : Number(amount.toPrecision(3)));
 }
 
-export const seconds = (amount) => scaled(amount * 1e9, 1000, [" ns", " µs", " ms", " s"]);
-export const bytes = (amount) => scaled(amount, 1024, [" B", " KiB", " MiB", " GiB"]);
+export const seconds = (amount) => scaled(amount * 1e9, [" ns", " µs", " ms", " s"]);
+export const bytes = (amount) => scaled(amount, [" B", " kB", " MB", " GB"]);
 export const count = (amount) => amount.toLocaleString("en-US");
 export const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
 export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;

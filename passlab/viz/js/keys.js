@@ -53,7 +53,7 @@ export function listenToKeys(app, root) {
     const { key, target } = event;
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     event.stopPropagation(); // Or the notebook would move to another cell, or change this one.
-    if (event.defaultPrevented || target.matches("input:not([type=checkbox]), select")) return;
+    if (event.defaultPrevented || target.matches("input:not([type=checkbox]), select, textarea")) return;
     const isScrolling = /Up|Down/.test(key) && target.closest(".scroll:not([data-arrows])");
     const tab = /^[1-9]$/.test(key) && root.querySelectorAll("[role=tab]:not([hidden])")[key - 1];
     const action = tab ? () => tab.click() : actions[event.shiftKey && key.startsWith("Arrow") ? `Shift ${key}` : key];

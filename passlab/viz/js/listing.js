@@ -99,8 +99,7 @@ export class DiffPane {
   }
 
   isMarked(row) {
-    const { names } = this.app.lineage;
-    return names.size > 0 && [row.before, row.after].some((line) => line?.values.some((value) => names.has(value)));
+    return this.app.state.value !== null && [row.before, row.after].some((line) => line && this.app.markOf(line.values));
   }
 
   revealMarked() {

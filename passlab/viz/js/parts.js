@@ -48,10 +48,15 @@ export function waitingFrame(selector) {
   return [element, (error) => fill(element, notice("Not available", error.message))];
 }
 
-/** A button that starts a job, or, where that cannot be done, the call that does the same. */
-export function jobButton(app, job, label) {
-  if (app.isLive && app.recording.jobs.includes(job)) return button(label, () => app.link.run(job), { class: "primary" });
-  return app.isLive ? null : ["Call ", html("code", {}, `rec.${job}()`), " before exporting to see it here."];
+/** A button that starts a job, if there is a kernel and the recording allows it. */
+export function jobButton(app, job, label, attributes) {
+  return app.isLive && app.recording.jobs.includes(job) && button(label, () => app.link.run(job), attributes);
+}
+
+/** How to get a result that is not there yet: a button, or in an exported page the call. */
+export function invitation(app, job, label) {
+  const call = ["Call ", html("code", {}, `rec.${job}()`), " before exporting to see it here."];
+  return app.isLive ? jobButton(app, job, label, { class: "primary" }) : call;
 }
 
 /** A table. The columns for which `numeric` holds are set flush right. */

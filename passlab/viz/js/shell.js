@@ -6,6 +6,7 @@ import { keyHelp, listenToKeys } from "./keys.js";
 import { codeView } from "./views/code.js";
 import { compareView } from "./views/compare.js";
 import { diffView } from "./views/diff.js";
+import { editView } from "./views/edit.js";
 import { findingsView } from "./views/findings.js";
 import { graphView } from "./views/graph.js";
 import { jobButtons, jobStrip } from "./views/jobs.js";
@@ -29,7 +30,7 @@ const TABS = {
   findings: findingsView,
   compare: compareView,
 };
-const VIEWS = { ...TABS, passes: passesView, value: valueView };
+const VIEWS = { ...TABS, edit: editView, passes: passesView, value: valueView };
 const ABOUT_ONE_STEP = ["diff", "graph", "rewrites", "source"];
 
 function tabs(app) {
@@ -87,12 +88,12 @@ function frame(app, classes, ...content) {
 export function debuggerShell(app, ...extras) {
   const inspector = valueView(app);
   app.watch(["value"], () => (inspector.hidden = app.state.value === null));
-  const main = html("div.main", {}, stepper(app), tabs(app), stage(app));
+  const main = html("div.main", {}, stepper(app, true), tabs(app), stage(app));
   return frame(app, "whole", header(app, extras), jobStrip(app), html("div.body", {}, passesView(app), main), inspector);
 }
 
 export function singleView(app) {
   const { view } = app.state;
   const element = html("div.stage", {}, VIEWS[view](app));
-  return frame(app, `single single-${view}`, jobStrip(app), ABOUT_ONE_STEP.includes(view) && stepper(app), element);
+  return frame(app, `single single-${view}`, jobStrip(app), ABOUT_ONE_STEP.includes(view) && stepper(app, false), element);
 }

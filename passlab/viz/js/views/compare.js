@@ -33,7 +33,7 @@ export function compareView(app) {
     showing.abort();
     showing = new AbortController();
     const { vary } = app.state.results;
-    if (!vary) return fill(element, notice("Nothing to compare", "Switch a pass off, or change one of its options."));
+    if (!vary) return fill(element, notice("Nothing to compare", "Switch a pass off, change one of its options, or edit its IR."));
     const [counts, code] = listings(app.until(showing.signal), vary);
     const pages = { code, steps: html("div.page.scroll", { tabindex: 0 }, report(app, vary.report)) };
     const body = html("div.view", {}, code);

@@ -2,7 +2,7 @@
 
 import { html } from "../dom.js";
 import { codeBlock } from "../listing.js";
-import { button, jobButton, notice, refill, section, table, verdictBadge } from "../parts.js";
+import { button, invitation, jobButton, notice, refill, section, table, verdictBadge } from "../parts.js";
 
 /** The state that shows the rewrite to blame. */
 export function blamed({ step, rewrite, value }) {
@@ -34,8 +34,10 @@ export function findingsView(app) {
   app.watch(["results"], () => {
     const jump = (place) => place && button("Show it", () => app.set(blamed(place)));
     const reports = app.state.results.reports.map((found) => report(app, found, jump(found.place)));
-    const invitation = "A check runs the program after each pass, and says whether it still gives the same numbers.";
-    refill(element, reports.length ? reports : notice("Not checked yet", invitation, jobButton(app, "check", "Check it")));
+    const about = "A check runs the program after each pass, and says whether it still gives the same numbers.";
+    const nan = jobButton(app, "first_nan", "Find the first NaN");
+    const nothing = notice("Not checked yet", about, invitation(app, "check", "Check it"), nan);
+    refill(element, reports.length ? [reports, nan && html("div", {}, nan)] : nothing);
   });
   return element;
 }

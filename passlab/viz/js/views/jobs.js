@@ -26,8 +26,8 @@ export function jobButtons(app) {
 
 /** The state that shows what a finished job found. */
 export function outcome(job, results) {
-  if (job === "blame" && results.blame) return blamed(results.blame);
-  return { view: { benchmark: "timing", vary: "compare" }[job] ?? "findings" };
+  if (["blame", "slowdown"].includes(job) && results[job]) return blamed(results[job]);
+  return { view: { benchmark: "timing", vary: "compare", resume: "compare" }[job] ?? "findings" };
 }
 
 export function jobStrip(app) {

@@ -12,7 +12,7 @@ function lifetimes(app, buffers, arena) {
   const [width, height, left, bottom] = [640, 270, 64, 234];
   const end = buffers.reduce((last, buffer) => Math.max(last, buffer.end + 1), 1);
   const x = linearScale(end, left, width - 12);
-  const y = linearScale(arena, bottom, 10, 1024);
+  const y = linearScale(arena, bottom, 10);
   x.ticks = x.ticks.filter(Number.isInteger);
   const boxes = buffers.map((buffer) => {
     const box = { x: x(buffer.start), y: y(buffer.offset + buffer.bytes) };

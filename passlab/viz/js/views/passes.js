@@ -10,7 +10,7 @@ function passRow(app, index) {
   const { recording, state } = app;
   const step = recording.step(index);
   const [before, after] = [step.before, step.after].map((snapshot) => recording.snapshots[snapshot].nodes);
-  const verdict = step.error ? "wrong" : state.results.check?.steps[index]?.verdict;
+  const verdict = step.error || state.results.blame?.step === index ? "wrong" : state.results.check?.steps[index]?.verdict;
   const { benchmark } = state.results;
   const timing = index === INPUT ? benchmark?.input : benchmark?.steps[index];
   const isOff = state.edits.without.includes(step.name);

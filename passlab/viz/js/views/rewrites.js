@@ -50,6 +50,12 @@ async function details(app, event, index) {
   ];
 }
 
+/** Asks for a step's first rewrite ahead of time, so that an arrow key needs no round trip. */
+function prefetch(app, step) {
+  const [first] = app.recording.step(step).rewrites;
+  if (first) Promise.allSettled([app.ask("effects", step, 0), app.ask("rule", step, first.rule)]);
+}
+
 export function rewritesView(app) {
   const rows = new Rows("Rewrites", app.signal);
   const kinds = html("div.toolbar");
@@ -82,8 +88,12 @@ export function rewritesView(app) {
     rows.reveal(current())?.setAttribute("aria-current", "true");
     const event = events()[current()];
     const nothing = notice(`No ${kind}`, app.step.changed && kind === "rewrites" && "The diff shows what this pass did.");
+    detail.classList.add("stale");
     const content = event ? await details(app, event, current()).catch(({ message }) => notice("Not available", message)) : nothing;
-    if (event === events()[current()]) fill(detail, content).scrollTop = 0;
+    if (event !== events()[current()]) return;
+    fill(detail, content).scrollTop = 0;
+    detail.classList.remove("stale");
+    for (const direction of [1, -1]) prefetch(app, app.neighbour(direction));
   };
   const showKind = (chosen) => {
     [kind, decline] = [chosen, 0];

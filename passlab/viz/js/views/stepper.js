@@ -36,7 +36,8 @@ function offSwitch(app) {
   return button(isOff ? "Switch on" : "Switch off", toggle, { title, "aria-label": "Switch this pass off or on" });
 }
 
-export function stepper(app) {
+/** `hasTabs` says whether there is a place to show a second recording. */
+export function stepper(app, hasTabs) {
   const back = button("‹", () => app.stepBy(-1), { "aria-label": "Previous pass", title: "Previous pass (←)" });
   const next = button("›", () => app.stepBy(1), { "aria-label": "Next pass", title: "Next pass (→)" });
   const title = html("div.step-title", { "aria-live": "polite" });
@@ -48,17 +49,18 @@ export function stepper(app) {
   app.watch(["step", "results", "edits"], () => {
     const { step, state, recording } = app;
     const checked = state.results.check?.steps[state.step];
-    const canVary = app.isLive && recording.jobs.includes("vary") && state.step !== INPUT;
+    const canVary = hasTabs && app.isLive && recording.jobs.includes("vary") && state.step !== INPUT;
     const hasOptions = canVary && Object.keys(step.options).length > 0;
     const [first, ...rest] = step.help.split("\n\n");
     fill(
       title,
       html("span.step-name", {}, step.name),
-      state.step !== INPUT && html("code.muted", {}, `steps[${state.step}]`),
+      state.step !== INPUT && recording.steps.length > 1 && html("code.muted", {}, `steps[${state.step}]`),
       step.rewrites.length > 0 && html("span.badge", {}, plural(step.rewrites.length, "rewrite")),
       checked && verdictBadge(checked.verdict, checked.message),
     );
-    refill(controls, canVary && offSwitch(app));
+    const edit = button("Edit IR", () => app.set({ view: "edit" }), { title: "Change this pass's result, and go on from there" });
+    refill(controls, canVary && [offSwitch(app), !step.error && edit]);
     fill(summary, first || "This pass has no docstring.", hasOptions && html("span.link", {}, " Options"));
     summary.classList.toggle("leaf", !rest.length && !hasOptions);
     refill(more, rest.length > 0 && html("div.docstring", {}, rest.join("\n\n")), hasOptions && optionsForm(app));

@@ -3,7 +3,7 @@
 import { chart, linearScale, logScale, xAxis, yAxis } from "../charts.js";
 import { html, pressable, svg } from "../dom.js";
 import { bytes, clipped, number, percent, seconds } from "../format.js";
-import { figure, jobButton, notice, refill, section, signOf, table, toneOf } from "../parts.js";
+import { figure, invitation, jobButton, notice, refill, section, signOf, table, toneOf } from "../parts.js";
 import { INPUT } from "../recording.js";
 
 const ROW = 20;
@@ -96,7 +96,7 @@ function timing(app, benchmark) {
       figure(seconds(compiling), "spent in passes"),
       figure(bytes(benchmark.peakBytes), "peak memory"),
     ),
-    section("Run time after each pass that changed something, with its noise", timesByPass(app, benchmark)),
+    section(["Run time after each pass, with its noise", jobButton(app, "slowdown", "Which rewrite cost most?")], timesByPass(app, benchmark)),
     kernels.length > 0 && section("Kernels", kernelTable(app, kernels)),
     working.length > 0 && section("Roofline", roofline(working, benchmark.peakFlops)),
   ];
@@ -106,8 +106,8 @@ export function timingView(app) {
   const element = html("div.page.scroll.timing", { tabindex: 0 });
   app.watch(["results"], () => {
     const { benchmark } = app.state.results;
-    const invitation = "A benchmark times the program after each pass, each kernel, and NumPy beside them.";
-    refill(element, benchmark ? timing(app, benchmark) : notice("Not timed yet", invitation, jobButton(app, "benchmark", "Time it")));
+    const about = "A benchmark times the program after each pass, each kernel, and NumPy beside them.";
+    refill(element, benchmark ? timing(app, benchmark) : notice("Not timed yet", about, invitation(app, "benchmark", "Time it")));
   });
   app.watch(["results", "step"], () => {
     for (const row of element.querySelectorAll("[data-step]")) {

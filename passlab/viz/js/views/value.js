@@ -31,6 +31,16 @@ function history(app) {
   return html("div.history", {}, html("span.muted", {}, links.length ? "Rewritten by" : "No pass rewrites it."), links);
 }
 
+/** Why rules that were offered the value left it alone. */
+function declines(app) {
+  const { names } = app.lineage;
+  return app.recording.steps.flatMap(({ declines }) =>
+    declines
+      .filter(({ values }) => values.some((value) => names.has(value)))
+      .map(({ rule, reason }) => html("div.why-not", {}, html("span.muted", {}, `${rule} declined: `), reason)),
+  );
+}
+
 function statistics({ shape, dtype, minimum, maximum, mean, nans, infinities, histogram: counts, step }) {
   const facts = [
     step && ["as in", step],
@@ -58,6 +68,7 @@ export function valueView(app) {
       html("div.definition", {}, snapshot !== app.step.after && html("span.badge", {}, where), code(app, line?.text.trim() ?? name)),
       line?.place && origin(app, line.place),
       history(app),
+      declines(app),
     );
     explain("Evaluating…");
     if (!line) return () => explain("");
