@@ -19,7 +19,7 @@ from passlab.debugger.native import check_native
 from passlab.debugger.origin import against_expected, against_origin
 from passlab.debugger.progress import Progress
 from passlab.debugger.report import Report, Table, count
-from passlab.debugger.runs import Run, evaluate, loop_work
+from passlab.debugger.runs import MOST_LOOP_WORK, QUICK_LOOP_WORK, Run, evaluate, loop_work
 from passlab.debugger.snapshot import Snapshot
 from passlab.debugger.step import Step
 from passlab.debugger.values import Values
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from passlab.debugger.recording import Recording
 
 GIVEN = "the given inputs"
-QUICK_LOOP_WORK, MOST_LOOP_WORK = 3_000, 1_000_000  # nodes that the evaluator runs in explicit loops
 
 
 @dataclass(repr=False)
@@ -134,7 +133,10 @@ class _Checker:
             self.done, self.label = self.done + 1, step.name
             after = self.module_of(step.new)
             if run and not step.error and isinstance(after, Module) and loop_work(after.body) > QUICK_LOOP_WORK:
-                self.too_long[at], finding = step, Finding("unchecked", problem="its loops are too long for the evaluator")
+                self.too_long[at], finding = (
+                    step,
+                    Finding("unchecked", problem="its loops are too long for the evaluator"),
+                )
             else:
                 finding, run = self.check_step(step, run, inputs)
             checks = self.result.steps

@@ -20,7 +20,7 @@ _FLOAT_EDGES: dict[str, Callable[[Any], list[float]]] = {
     "large numbers": lambda info: _both_signs(
         np.log(float(info.max)) * 1.2, np.log(float(info.max)) * 0.6, 4 / info.eps
     ),
-    "huge numbers": lambda info: _both_signs(info.max, float(info.max) ** 0.5 * 4),
+    "huge numbers": lambda info: _both_signs(info.max, float(info.max) / 3, float(info.max) ** 0.5 * 4),
     "infinities": lambda info: [np.inf, -np.inf, 0.0],
     "NaNs": lambda info: [np.nan],
 }

@@ -24,7 +24,7 @@ from passlab.debugger.align import Alignment
 from passlab.debugger.judge import Difference, Expression, Tolerance, Verdict, judge, worst
 from passlab.debugger.pairing import Cone, Pair, Pairing
 from passlab.debugger.runs import Rehearsal, Run, all_same, evaluate
-from passlab.debugger.shaking import CONTRACTION_ULPS, Shake, Shaken, Wide, has_hidden_sums
+from passlab.debugger.shaking import CONTRACTION_ULPS, Shake, Shaken, Wide, hides_roundings
 from passlab.debugger.snapshot import same_instruction
 from passlab.debugger.values import Entry, Values, array_of
 
@@ -74,7 +74,7 @@ def compare_whole(old: Run, observed: Mapping[str, np.ndarray], rewrites: Sequen
     def shaken(trial: int) -> list[np.ndarray]:
         return list(Shaken(old.module, old, shake, trial).observe(old.inputs).values())
 
-    expands = any(map(has_hidden_sums, old.module.body.walk()))
+    expands = any(map(hides_roundings, old.module.body.walk()))
     expression = Expression(list(old.observed), list(old.observed.values()), None, shaken, expands)
     tolerance = _tolerance(rewrites, old.module, own_limit=False)
     difference = judge(expression, [observed[label] for label in old.observed], tolerance)
@@ -173,6 +173,8 @@ class _Comparison:
         except Exception as error:
             failure = error
         old = self.pairing.old_cone(pair, new.leaves)
+        if not failure and self._is_same_by_new_leaves(pair, new.leaves - old.leaves, values):
+            return None
         suspects = self.pairing.rewrites_in(pair, old.nodes + new.nodes)
         node = Node(self.before, self.before.definition(pair[0][0]))
         if failure:
@@ -181,9 +183,23 @@ class _Comparison:
             return finding
         expression = self._expression(pair, old, values, _shake_for(suspects, self.before, self.after))
         # A limit in ULPs is about one expression's value. For a whole kernel, it scales the bound instead.
-        is_own = not any(each.regions for each in old.nodes) and all(each.node == node for each in suspects if each.ulps is not None)
-        difference = judge(expression, got, _tolerance(suspects, self.before, is_own)) if all(each.size for each in got) else None
+        is_own = not any(each.regions for each in old.nodes) and all(
+            each.node == node for each in suspects if each.ulps is not None
+        )
+        difference = (
+            judge(expression, got, _tolerance(suspects, self.before, is_own))
+            if all(each.size for each in got)
+            else None
+        )
         return difference and Finding(difference.verdict, difference, suspects=suspects, node=node)
+
+    def _is_same_by_new_leaves(self, pair: Pair, leaves: set[int], values: Values) -> bool:
+        """A rewrite may reuse a value for what an earlier rewrite of the same step has made of it."""
+        before, after = self.before.definition, self.after.definition
+        rewritten = {id for id in leaves if not same_instruction(before(id).renamed(self.pairing.aliases), after(id))}
+        cone = self.pairing.new_cone(((*pair[0], *rewritten), pair[1]), values) if rewritten else None
+        entries = self._new_values(pair, cone, values, Values()) if cone else []
+        return all_same([values[id] for id in pair[0]], list(map(array_of, entries)))
 
     def _new_values(self, pair: Pair, cone: Cone, values: Values, computed: Values) -> list[Entry]:
         machine = Rehearsal(self.after, self.old)
@@ -195,7 +211,9 @@ class _Comparison:
             if values is self.old.values:
                 self.old.remember(node, machine.values, results)
             computed.entries.update(zip(node.results, results, strict=True))
-            machine.values.update({id: computed.entries[id] for id in node.results if id in pair[1] or id not in cone.leaves})
+            machine.values.update(
+                {id: computed.entries[id] for id in node.results if id in pair[1] or id not in cone.leaves}
+            )
             machine.types.update(zip(node.results, node.types, strict=True))
         return [machine.values.entries[id] for id in pair[1]]
 
@@ -213,12 +231,12 @@ class _Comparison:
             return rerun(Shaken(self.before, self.old, shake, trial))
 
         working = [each for each in cone.nodes if each.op != "constant"]
-        is_one_op = len(working) == 1 and OPS[working[0].op].elementwise and not OPS[working[0].op].uses_machine
+        is_one_op = len(working) == 1 and OPS[working[0].op].elementwise and not OPS[working[0].op].expansion
         inside = [inner for each in cone.nodes for region in each.regions for inner in region.walk()]
         return Expression(
             [f"the value {format_value(id, self.before.names)}" for id in pair[0]],
             [values[id] for id in pair[0]],
             None if inside else lambda: rerun(Wide()),
             None if is_one_op else shaken,
-            any(map(has_hidden_sums, cone.nodes + inside)),
+            any(map(hides_roundings, cone.nodes + inside)),
         )

@@ -20,6 +20,7 @@ SEVERITY: tuple[Verdict, ...] = ("same", "rounding", "unchecked", "wrong")
 TRIALS = 24  # a comparison on the edge flips in every other trial, so all of them miss it once in 2**24
 EARLY_TRIALS = 6  # enough where many elements are far out
 FAR_OUT = 100
+CHAOS_FACTOR = 8
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def judge(old: Expression, new: Arrays, tolerance: Tolerance) -> Difference | No
 def _widen(old: Expression, cases: dict[int, _Case]) -> None:
     wide = old.wide() if old.wide else ()
     for at, case in cases.items() if wide else ():
-        case.hold_against(wide[at])
+        case.hold_against(wide[at], old.shaken is None)
 
 
 def worst(differences: Sequence[Difference | None]) -> Difference | None:
@@ -151,7 +152,7 @@ class _Case:
         far = self._is_wrong() & (self.error > FAR_OUT * self.allowed)
         return bool(self.is_float and far.sum() > max(FAR_OUT, self.where.size // 2))
 
-    def hold_against(self, wide: np.ndarray) -> None:
+    def hold_against(self, wide: np.ndarray, is_one_op: bool) -> None:
         """Measure from the wide value. Without a limit of the rule's own, the old value will do where it is nearer."""
         if self.is_float:
             wide = self._pick(wide)
@@ -161,13 +162,15 @@ class _Case:
                 np.where(better, error, self.error),
                 np.where(better, wide, widen(self.reference)),
             )
-            # A result within the limit of the largest float may fall on either side of it.
-            largest = float(numerics.float_info(self.got.dtype).max)
-            on_edge = np.abs(np.abs(wide) - largest) <= self.allowed * numerics.ulp(largest, self.got.dtype)
-            near = np.where(
-                np.isinf(self.got), np.sign(widen(self.got).real) == np.sign(wide.real), error <= self.allowed
-            )
-            self.excused |= on_edge & near
+            if is_one_op:
+                self._excuse_the_edge(wide, error)
+
+    def _excuse_the_edge(self, wide: np.ndarray, error: np.ndarray) -> None:
+        """A result within the limit of the largest float may fall on either side of it."""
+        largest = float(numerics.float_info(self.got.dtype).max)
+        on_edge = np.abs(np.abs(wide) - largest) <= self.allowed * numerics.ulp(largest, self.got.dtype)
+        overflows = np.isinf(self.got) & (np.sign(widen(self.got).real) == np.sign(wide.real))
+        self.excused |= on_edge & (overflows | (error <= self.allowed))
 
     def widen_by(self, shaken: np.ndarray, still: np.ndarray) -> None:
         shaken, still = self._pick(shaken), self._pick(still)
@@ -175,9 +178,12 @@ class _Case:
         if not self.is_float:
             self.allowed = np.maximum(self.allowed, 2 * moved)
             return
-        self.excused |= self.changes_class & (_class_of(shaken) != _class_of(still))
+        self.excused |= self.changes_class & (_class_of(shaken) != _class_of(self.want))
         if self.tolerance.ulps is None:
-            moved = np.abs(widen(shaken) - widen(still)) / numerics.ulp(self.reference, self.got.dtype)
+            gap = np.abs(widen(shaken) - widen(still))
+            # Where no digit survives the shake, as in a chaotic program, a few trials say little about the range.
+            gap = np.where(gap > np.abs(widen(still)) / 4, gap * CHAOS_FACTOR, gap)
+            moved = gap / numerics.ulp(self.reference, self.got.dtype)
             self.allowed = np.maximum(self.allowed, np.where(np.isfinite(moved), moved, 0))
             # Next to a pole, every shake makes the value far smaller, though a slighter one could make it anything.
             self.trials += 1

@@ -13,7 +13,7 @@ from passlab.core.ir import Instruction, Location, Module, Node
 from passlab.core.numerics import is_inexact
 from passlab.core.op import OPS
 from passlab.debugger.report import Report
-from passlab.debugger.runs import Rehearsal, Run, evaluate
+from passlab.debugger.runs import QUICK_LOOP_WORK, Rehearsal, Run, evaluate, loop_work
 from passlab.debugger.step import Step
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def first_nan(recording: Recording) -> FirstNan | None:
     run: Run | None = None
     for step in [None, *(each for each in recording.steps if each.changed)]:
         module = (step.new if step else recording.first).module
-        if module is not None:
+        if module is not None and loop_work(module.body) <= QUICK_LOOP_WORK:
             run = evaluate(module, recording.args, run)
             if not all(map(_is_finite, run.observed.values())):
                 return _trace_back(module, run, step)

@@ -209,7 +209,7 @@ def _literal(type: Any, content: Any) -> Literal:
     type = checked(type, Type)
     if isinstance(content, Recipe):
         op = OPS[content.op]
-        given = op.result_types([each.type for each in content.operands], content.attrs, (), (type,))
+        given = op.result_types([each.type for each in content.operands], content.attrs, content.regions, (type,))
         require(given == (type,) and not (op.effect or op.reads_state or op.declared), "a recipe must give its literal")
         return Literal.derived(content, type)
     require(

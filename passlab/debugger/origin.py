@@ -20,7 +20,7 @@ from passlab.debugger.findings import SAME, Finding
 from passlab.debugger.isolation import NATIVE_SECONDS, isolated
 from passlab.debugger.judge import Expression, Tolerance, judge, worst
 from passlab.debugger.runs import Run
-from passlab.debugger.shaking import CONTRACTION_ULPS, Shake, Shaken, has_hidden_sums
+from passlab.debugger.shaking import CONTRACTION_ULPS, Shake, Shaken, hides_roundings
 from passlab.frontends.source import Traced
 from passlab.frontends.trees import flatten
 
@@ -97,7 +97,9 @@ def _onnx_origin(model: Any, call: tuple[Any, ...], module: Module) -> Origin:
 def against_origin(run: Run, origin: Origin) -> Finding | None:
     """None if the other library cannot run the program, which says nothing about passlab."""
     try:
-        outputs = isolated(origin.run, run.inputs, seconds=NATIVE_SECONDS) if origin.is_native else origin.run(run.inputs)
+        outputs = (
+            isolated(origin.run, run.inputs, seconds=NATIVE_SECONDS) if origin.is_native else origin.run(run.inputs)
+        )
     except Exception:
         return None
     ids = run.module.body.outputs
@@ -145,7 +147,7 @@ def _against(run: Run, references: Sequence[tuple[str, int, np.ndarray]], cast: 
             trials[trial] = dict(zip(ids, outputs, strict=True))
         return trials[trial]
 
-    expands = any(map(has_hidden_sums, module.body.walk()))
+    expands = any(map(hides_roundings, module.body.walk()))
     for label, id, reference in references:
         value, node = run.values[id], Node(module, module.definition(id))
         if (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ Hook = Callable[[Values], None]
 # A loop is taken to be endless once it has run this many times as long as it did before, and MIN_TURNS more.
 TURNS_FACTOR = 10
 MIN_TURNS = 2_000
+QUICK_LOOP_WORK, MOST_LOOP_WORK = 3_000, 1_000_000  # nodes that the evaluator runs in explicit loops
 CALLBACKS = ("callback", "invoke")
 
 
@@ -65,7 +66,11 @@ class Run:
 
     def remember(self, instruction: Instruction, values: Values, results: Entries) -> None:
         if instruction.results:
-            self.memory[instruction.results[0]] = instruction, tuple(map(values.entries.__getitem__, instruction.uses)), results
+            self.memory[instruction.results[0]] = (
+                instruction,
+                tuple(map(values.entries.__getitem__, instruction.uses)),
+                results,
+            )
 
     def recall(self, instruction: Instruction, values: Values) -> Entries | None:
         """The results of a pure node, if it was computed from the very same operands."""
@@ -177,7 +182,7 @@ class _Remembering(Rehearsal):
         # A buffer changes under its name, so at that level a value says nothing about what it holds.
         earlier = None if self.module.level == "buffer" else self.earlier
         results: Entries | None
-        if not self.hooks.keys().isdisjoint(instruction.regions):
+        if self.hooks and _holds_any(instruction, self.hooks):
             results = self.compute(instruction, [self.values[arg] for arg in instruction.args])
         elif instruction.op == "launch":
             results = self._launch(instruction)
@@ -204,7 +209,10 @@ class _Remembering(Rehearsal):
                 digest.update(b"%d" % id(each.instruction.attrs["value"]))  # the recording keeps the literal alive
                 continue
             buffer = array_of(each)
-            overlaps = [other.ctypes.data - buffer.ctypes.data if np.may_share_memory(other, buffer) else None for other in written]
+            overlaps = [
+                other.ctypes.data - buffer.ctypes.data if np.may_share_memory(other, buffer) else None
+                for other in written
+            ]
             digest.update(repr(overlaps).encode())
             digest.update(b"" if mode == OUT else np.ascontiguousarray(buffer).reshape(-1).view(np.uint8).data)
         known = self.earlier.launches.get(digest.digest()) if self.earlier else None
@@ -216,6 +224,10 @@ class _Remembering(Rehearsal):
             known = region, tuple(map(np.copy, written))
         self.result.launches[digest.digest()] = known
         return ()
+
+
+def _holds_any(instruction: Instruction, regions: Collection[Region]) -> bool:
+    return any(own in regions or any(_holds_any(each, regions) for each in own.body) for own in instruction.regions)
 
 
 def evaluate(

@@ -55,7 +55,7 @@ class Shaken(Rehearsal):
 
     def compute(self, instruction: Instruction, operands: Sequence[np.ndarray]) -> Arrays:
         op = OPS[instruction.op]
-        if has_hidden_sums(instruction):
+        if hides_roundings(instruction):
             expand: Any = op.expansion
             with Graph() as graph:
                 region = graph.region(self.operand_types(instruction), lambda *each: expand(*each, **instruction.attrs))
@@ -144,7 +144,8 @@ class Shaken(Rehearsal):
         moved, overflows = self._moved(result, np.maximum(size, least), ulps), size > float_info(result.dtype).max
         if self.trial % 3 == 0 or not overflows.any():
             return moved
-        others = self.random.choice([np.nan, np.inf, -np.inf, 0.0], moved.shape).astype(result.dtype)
+        large = float(float_info(result.dtype).max) / 2
+        others = self.random.choice([np.nan, np.inf, -np.inf, 0.0, large, -large], moved.shape).astype(result.dtype)
         return np.where(overflows, others, moved)
 
     def _moved(self, result: np.ndarray, size: np.ndarray, ulps: float) -> np.ndarray:
@@ -183,10 +184,10 @@ class Wide(Machine):
         return super().compute(instruction._replace(types=types), operands)
 
 
-def has_hidden_sums(instruction: Instruction) -> bool:
-    """Whether it is a composite whose exact meaning hides the reductions that its expansion makes."""
+def hides_roundings(instruction: Instruction) -> bool:
+    """Whether it is a composite whose exact meaning hides the sums and cancellations of its expansion."""
     op = OPS[instruction.op]
-    return op.expansion is not None and not op.uses_machine and not op.elementwise
+    return op.expansion is not None and not op.uses_machine
 
 
 def rounds(instruction: Instruction, operands: Sequence[np.ndarray]) -> bool:

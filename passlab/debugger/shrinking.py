@@ -12,6 +12,7 @@ from passlab.core.graph import Graph
 from passlab.core.ir import Instruction, Module, Region
 from passlab.core.literal import Literal
 from passlab.core.numerics import is_inexact, round_to, widen
+from passlab.core.op import require
 from passlab.core.types import Shape
 from passlab.debugger.runs import evaluate
 from passlab.debugger.values import Values
@@ -75,12 +76,14 @@ class Program:
         """With every array cut down, and the types worked out again. The ops may well refuse."""
         with Graph() as graph:
             region = _cut_region(graph, self.module.body, {}, cut)
+        require(_elements(region) < _elements(self.module.body), "nothing was cut")
         inputs = [np.array(each[cut(each.shape)], order="C") for each in self.inputs]
         return Program(self.module.replace(body=region, next_id=graph.next_id, names={}, keep=frozenset()), inputs)
 
     def cuts(self) -> Iterator[Cut]:
-        """Halves first, then all but the last. Axes of one size are cut together, and then those of one shape."""
+        """One element first, then halves, then all but one. Axes of one size are cut together, and then those of one shape."""
         shapes = list(dict.fromkeys(type.shape for each in self.module.body.walk() for type in each.types))
+        yield lambda shape: (slice(1),) * len(shape)
         for size in sorted({size for shape in shapes for size in shape if size > 1}, reverse=True):
             for part in (
                 slice(size // 2),
@@ -127,6 +130,10 @@ def _cut_region(graph: Graph, region: Region, values: dict[int, Any], cut: Cut) 
         return [values[id] for id in region.outputs]
 
     return graph.region([type.with_shape(_cut_shape(type.shape, cut)) for type in region.parameter_types], build)
+
+
+def _elements(region: Region) -> int:
+    return sum(type.size for each in region.walk() for type in each.types)
 
 
 def _cut_shape(shape: Shape, cut: Cut) -> Shape:

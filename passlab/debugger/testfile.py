@@ -9,10 +9,10 @@ import numpy as np
 
 from passlab.core.errors import Error
 from passlab.core.numerics import is_inexact
-from passlab.core.types import is_bfloat16
 from passlab.core.op import OPS
 from passlab.core.pipeline import Pass
 from passlab.core.text.printer import print_module
+from passlab.core.types import is_bfloat16
 from passlab.debugger.blame import Blame
 from passlab.debugger.embedding import Definitions
 from passlab.debugger.progress import silent

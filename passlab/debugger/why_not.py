@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from passlab.core.ir import Instruction, Module, Node
-from passlab.core.op import OPS
-from passlab.debugger.follow import aliases_of, identify
+from passlab.core.ir import Node
 from passlab.debugger.report import Report, Table, count
 from passlab.debugger.step import Step
+from passlab.debugger.whereabouts import Place, identify, ids_in, places
 
 if TYPE_CHECKING:
     from passlab.debugger.recording import Recording
@@ -51,19 +51,16 @@ class WhyNot(Report):
         ]
 
 
-def why_not(recording: Recording, node: Any, other: Any) -> WhyNot:
-    ids = aliases_of(recording, identify(recording, node))
+def why_not(recording: Recording, given: Any, other: Any) -> WhyNot:
+    node = identify(recording, given)
+    trail = list(places(recording, node))
     if other is not None:
-        return _why_apart(recording, ids, aliases_of(recording, identify(recording, other)))
-    refusals = [each for step, id in zip(recording.steps, ids, strict=False) for each in _refusals(step, id)]
-    rewritten = [
-        each.rule
-        for step, id in zip(recording.steps, ids, strict=False)
-        for each in step.rewrites
-        if id in each.node.instruction.results
-    ]
-    ending = f" It was rewritten by {', '.join(dict.fromkeys(rewritten))}." if rewritten else ""
-    return WhyNot(f"%{ids[0]} was declined {count(len(refusals), 'time')}.{ending}", refusals)
+        return _why_apart(trail, list(places(recording, identify(recording, other))))
+    offers = [(after.step, before.id) for before, after in pairwise(trail) if after.step]
+    refusals = [each for step, id in offers for each in _refusals(step, id)]
+    takers = [each.rule for step, id in offers for each in step.rewrites if id in each.node.instruction.results]
+    ending = f" It was rewritten by {', '.join(dict.fromkeys(takers))}." if takers else ""
+    return WhyNot(f"{node} was declined {count(len(refusals), 'time')}.{ending}", refusals)
 
 
 def _refusals(step: Step, id: int) -> list[Refusal]:
@@ -82,36 +79,23 @@ def _refusals(step: Step, id: int) -> list[Refusal]:
     return refusals
 
 
-def _why_apart(recording: Recording, first: list[int], second: list[int]) -> WhyNot:
+def _why_apart(first: list[Place], second: list[Place]) -> WhyNot:
     """The two are followed into the fusions and kernels that swallow them."""
-    names = f"%{first[0]} and %{second[0]}"
-    homes: list[set[int]] = [set(), set()]
+    names = f"%{first[0].id} and %{second[0].id}"
+    known: tuple[set[int], set[int]] = set(), set()  # the ids that each has gone by, and those of its kernels
     about_both: list[Refusal] = []
     about_one: list[Refusal] = []
-    for at, step in enumerate(recording.steps):
-        if step.level == "buffer" or not isinstance(step.after, Module):
-            break
-        homes = [home | {ids[at]} for home, ids in zip(homes, (first, second), strict=True)]
-        for home in homes:
-            for rewrite in step.rewrites:
-                taken = (*rewrite.node.instruction.results, *_inner_ids(rewrite.node.instruction))
-                made = [each for each in rewrite.new if OPS[each.op].isolated]
-                if not home.isdisjoint(taken) or any(
-                    not home.isdisjoint((*each.results, *_inner_ids(each))) for each in made
-                ):
-                    home.update(id for each in made for id in each.results)
-        groups = [{step.after.definition(id).results for id in home & step.after.definitions.keys()} for home in homes]
-        if groups[0] & groups[1]:
+    for pair in zip(first, second, strict=True):
+        step = pair[0].step
+        if step and any(one is other for one in pair[0].homes for other in pair[1].homes):
             return WhyNot(f"{names} did fuse, in {step.name}.", [], True)
-        for each in step.declines:
-            sides = [not home.isdisjoint(each.node.instruction.results) for home in homes]
-            if any(sides) and (each.other is not None or step.name == "fuse"):
-                is_pair = each.other in homes[sides[0]]
-                (about_both if is_pair else about_one).append(Refusal(step.name, each.rule, each.node, each.reason))
+        for ids, place in zip(known, pair, strict=True):
+            ids.update([place.id], *map(ids_in, place.homes))
+        for each in step.declines if step else ():
+            sides = [not ids.isdisjoint(each.node.instruction.results) for ids in known]
+            if step and any(sides) and (each.other is not None or step.name == "fuse"):
+                refusal = Refusal(step.name, each.rule, each.node, each.reason)
+                (about_both if each.other in known[sides[0]] else about_one).append(refusal)
     refusals = about_both or about_one
-    reason = refusals[-1].reason if about_both else "no pass tried to join them, as neither feeds the other directly"
+    reason = refusals[-1].reason if refusals else "no pass tried to join them"
     return WhyNot(f"{names} did not fuse: {reason}", refusals, False)
-
-
-def _inner_ids(instruction: Instruction) -> list[int]:
-    return [id for region in instruction.regions for each in region.body for id in each.results]

@@ -22,9 +22,9 @@ def test_debug_compiles_what_jit_does():
     def program(x):
         return np.tanh(x @ x.T).sum(axis=0)
 
-    recording = pl.debug(program, X)
+    recording, compiled = pl.debug(program, X), pl.jit(program).executable(X)
     assert [step.name for step in recording.steps] == pl.pipeline("cpu").names
-    assert str(recording.steps[-1].after) == str(pl.jit(program).executable(X).module)
+    assert str(recording.steps[-1].after) == str(compiled.module)
 
 
 def test_a_diff_pairs_lines_by_id():
@@ -68,6 +68,8 @@ def test_why_not_gives_each_rules_reason():
 def test_why_not_says_why_two_nodes_did_not_fuse():
     recording = pl.debug(lambda x: np.cumsum(np.sin(np.cos(x)) @ x.T, axis=0), X)
     assert recording.why_not(node_of(recording, "cos"), node_of(recording, "sin")).fused
+    merged = pl.debug(lambda x: np.exp(x - x.max(axis=1, keepdims=True)), X)
+    assert "did fuse, in merge-kernels" in str(merged.why_not(node_of(merged, "reduce"), node_of(merged, "exp")))
     apart = recording.why_not(node_of(recording, "matmul"), node_of(recording, "cumulative"))
     assert apart.fused is False and apart.declines[-1].reason in str(apart)
 

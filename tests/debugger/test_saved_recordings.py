@@ -46,7 +46,8 @@ def test_a_pipeline_makes_it_live_again(saved):
 
 def test_weights_are_stored_once(tmp_path):
     weights, captured = np.random.default_rng(0).standard_normal((2, 50, 2000)).astype(np.float32)
-    recording = pl.debug(lambda x: x @ (pl.constant(weights) * 2) + x @ captured, X)
+    module = pl.trace(lambda x: x @ (pl.constant(weights) * 2) + x @ captured, X)
+    recording = pl.debug(pl.pipeline(["dead-code"]).run(module), X)
     path = recording.save(tmp_path / "model.passlab")
     with zipfile.ZipFile(path) as archive:
         assert sum(each.file_size for each in archive.infolist() if each.filename.startswith("arrays/")) < 2.1 * weights.nbytes

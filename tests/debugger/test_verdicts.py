@@ -1,5 +1,7 @@
 """What "wrong" means, at its borders: legal rewrites that look bad, and faults that look harmless."""
 
+import itertools
+
 import numpy as np
 import pytest
 from planted_faults import X, Y, is_all
@@ -140,8 +142,10 @@ def test_a_callback_that_only_prints_is_not_called_for_each_snapshot():
 
 
 def test_the_first_snapshot_is_held_against_the_source():
+    calls = itertools.count()
+
     def two_faced(x):
-        return x + (1 if isinstance(x, np.ndarray) else 2)
+        return x + next(calls)
 
     recording = pl.debug(two_faced, X)
     checked = recording.check()
