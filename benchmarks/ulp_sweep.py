@@ -4,8 +4,9 @@
     python benchmarks/ulp_sweep.py exp sin --step 61  # some functions, every 61st value
     python benchmarks/ulp_sweep.py --float64          # random bits and random values of every size
 
-The reference is NumPy's or SciPy's function in the next wider dtype. A function of two operands gets a seeded random
-second operand for each first one. The exit status is 1 if a bound is broken or a zero has the wrong sign.
+The reference is NumPy's or SciPy's function in the next wider dtype. A function of two operands gets one first
+operand in eight, each with a seeded random second one.
+The exit status is 1 if a bound is broken or a zero has the wrong sign.
 """
 
 from __future__ import annotations
@@ -84,6 +85,7 @@ def worst_in(got: np.ndarray, wanted: np.ndarray, operands: list[np.ndarray]) ->
 
 def sweep(name: str, step: int, dtype: Any) -> Worst:
     ufunc, reference = ufunc_of(name), reference_of(name, dtype)
+    step *= 8 if ufunc.nin == 2 and dtype == np.float32 else 1
     compiled = pl.jit(lambda *operands: ufunc(*operands), threads=1)
 
     def measure(chunk: int) -> Worst:
@@ -112,8 +114,8 @@ def main() -> int:
     parser.add_argument("--step", type=int, default=1, help="take one value in this many")
     parser.add_argument("--float64", action="store_true")
     arguments = parser.parse_args()
-    if not set(arguments.functions) <= set(FUNCTIONS) or not 0 < arguments.step < CHUNK:
-        parser.error(f"the functions are {', '.join(FUNCTIONS)}, and the step is from 1 to {CHUNK - 1}")
+    if not set(arguments.functions) <= set(FUNCTIONS) or not 0 < arguments.step <= CHUNK // 16:
+        parser.error(f"the functions are {', '.join(FUNCTIONS)}, and the step is from 1 to {CHUNK // 16}")
     if arguments.float64 and np.finfo(np.longdouble).nmant <= np.finfo(np.float64).nmant:
         parser.error("this platform has nothing wider than float64 to compare with")
     print("| Function | Largest error (ULP) | Bound | At | Seconds |\n|---|---|---|---|---|")

@@ -75,6 +75,17 @@ def test_bounds_hold_when_denormals_are_flushed(name):
     assert ulp_error(got, wanted)[~flushed].max() <= (EXP_ULPS if name == "exp" else ELEMENTARY_ULPS)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_range_reduction_near_multiples_of_half_pi(dtype):
+    random = np.random.default_rng(0)
+    multiples = np.concatenate([np.arange(90_000), np.rint(2 ** random.uniform(16, 40, 20_000))])
+    x = (multiples * np.arccos(np.longdouble(0))).astype(dtype)
+    for ufunc, got in zip(
+        (np.sin, np.cos, np.tan), pl.jit(lambda x: (np.sin(x), np.cos(x), np.tan(x)))(x), strict=True
+    ):
+        assert ulp_error(got, ufunc(widen(x))).max() <= ELEMENTARY_ULPS
+
+
 @pytest.mark.parametrize("name", ["exp", "log", "sin", "erf"])
 @np.errstate(all="ignore")
 def test_the_evaluator_gives_the_bits_of_compiled_code(name):
@@ -90,7 +101,8 @@ def test_constant_exponents(dtype):
     (x,), cheap = sample("exp", dtype), [*WHOLE_POWERS, *FRACTIONAL_POWERS]
     assert "patch" not in ops_after(lambda x: [np.power(x, y) for y in cheap], x)
     exponents = [*cheap, 5, -6, 2.25]
-    for y, got in zip(exponents, pl.jit(lambda x: [np.power(x, y) for y in exponents])(x), strict=True):
+    powers = pl.jit(lambda x: [np.power(x, y) for y in exponents])(x)
+    for y, got in zip(exponents, powers, strict=True):
         worst = sweep.worst_in(got, np.power(widen(x), np.full_like(widen(x), y)), [x])
         assert worst.ulps <= ELEMENTARY_ULPS, (y, worst)
 

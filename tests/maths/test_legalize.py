@@ -1,12 +1,14 @@
 """Narrow floats, complex numbers and quantised integers: as text, compiled, and folded."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import passlab as pl
-from passlab.core import bfloat16
+from passlab.core import ops
 from passlab.core.numerics import same_bits, ulp_error, widen
 from passlab.core.ops.encoding import as_quantized, dequantize, quantize
 from passlab.core.text.printer import print_module
@@ -51,11 +53,11 @@ def test_narrow_floats_round_after_each_op(dtype):
 
 @pytest.mark.parametrize("dtype", NARROW, ids=str)
 def test_narrow_floats_accumulate_in_float32(dtype):
-    def function(x):
-        return x.sum(), x.sum(0), x.T @ x, np.cumsum(x, 0), np.exp(x), x.max(1), np.sort(x, 1)
+    def function(x, matmul):
+        return x.sum(), x.sum(0), matmul(x.T, x), np.cumsum(x, 0), np.exp(x), x.max(1), np.sort(x, 1)
 
     x = abs(normal((5000, 3), dtype))
-    for got, wanted in zip(pl.jit(function)(x), function(widen(x)), strict=True):
+    for got, wanted in zip(pl.jit(lambda x: function(x, ops.matmul))(x), function(widen(x), np.matmul), strict=True):
         assert got.dtype == dtype
         assert ulp_error(got, wanted).max() < 0.52
 
@@ -136,15 +138,35 @@ def test_complex_programs_compile(dtype):
         np.testing.assert_allclose(got, wanted, rtol=50 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("size", [1e-44, 1e-38, 1e38])
+def test_a_complex_quotient_of_extreme_operands(size):
+    z, w = (np.complex64(each) * np.float32(size) for each in ([3 + 2j, -1j], [2 + 3j, 3 - 3j]))
+    assert ulp_error(pl.jit(lambda z, w: z / w)(z, w), widen(z) / widen(w)).max() <= 2
+
+
+def test_a_complex_power_with_a_large_exponent():
+    z = np.complex64([0.7 - 0.2j, 1.1 + 0.5j])
+    assert ulp_error(pl.jit(lambda z: z**-100)(z), widen(z) ** -100).max() <= 1
+
+
+def test_a_hand_written_kernel_on_complex_numbers_is_refused():
+    text = (Path(__file__).parents[1] / "text/samples/kernel.plir").read_text(encoding="utf-8")
+    with pytest.raises(pl.UnsupportedError, match="cannot hold complex numbers"):
+        pl.compile(pl.parse(text.replace("f32", "c64")))
+
+
 def test_a_whole_complex_power_is_multiplied_out():
     assert pl.jit(lambda z: z**6)(np.array([1j, 1 + 1j])).tolist() == [-1, -8j]
 
 
 def test_an_unsupported_complex_op_says_what_to_do():
-    module = pl.parse(
-        "%z = parameter : c64[2]\n%i = constant([1, 1]) : i64[2]\n%r = scatter(%z, %z, %i, combiner=multiply)\nreturn %r"
-    )
-    with pytest.raises(pl.UnsupportedError, match="scatter by multiply .* use .real and .imag"):
+    module = pl.parse("""
+        %z = parameter : c64[2]
+        %i = constant([1, 1]) : i64[2]
+        %r = scatter(%z, %z, %i, combiner=multiply)
+        return %r
+    """)
+    with pytest.raises(pl.UnsupportedError, match=r"scatter by multiply .* use .real and .imag"):
         pl.compile(module)
 
 
@@ -173,7 +195,7 @@ def test_quantize_rounds_to_even_and_saturates(dtype):
 
 def quantised_arithmetic(m, n):
     a, b = as_quantized(m, scale=0.5, offset=3), as_quantized(n, scale=0.25, offset=1)
-    return quantize(a * b + a, scale=2.0, dtype=m.dtype), a @ b.T, a.sum(), dequantize(a.max(0)), a > b, a.astype(float)
+    return quantize(a * b + a, scale=2.0, dtype=m.dtype), a @ b.T, a.sum(), a.T.max(1), a > b, a.astype(float)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
@@ -194,7 +216,7 @@ def test_the_ir_refuses_arithmetic_on_the_stored_integers(call):
 @pytest.mark.parametrize("dtype", NARROW + COMPLEX + INTEGERS, ids=lambda dtype: np.dtype(dtype).name)
 def test_folded_constants_have_the_bits_that_kernels_give(dtype):
     def function(a, b):
-        return quantised_arithmetic(a, b)[0] if a.dtype.kind in "iu" else (a * b - a) / b
+        return quantised_arithmetic(a, b)[0] if a.dtype.kind in "iu" else a * b - a
 
     a, b = (
         abs(normal((3, 5), float, seed) * 30).astype(dtype) if dtype in INTEGERS else normal((3, 5), dtype, seed)

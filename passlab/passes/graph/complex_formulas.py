@@ -121,6 +121,9 @@ def divide(z: Parts, w: Parts) -> Parts:
     """Smith's method: divide through by the larger part of w, so that |w|**2 is never formed."""
     flat = abs(w.real) >= abs(w.imag)
     top, bottom = where(flat, z, over_i(z)), where(flat, w, over_i(w))
+    eps, larger = np.finfo(z.real.dtype).eps, abs(bottom.real)
+    scale = select(larger > 0.25, 0.25, select(larger < eps / 4, 1 / eps, 1.0))  # away from overflow and denormals
+    top, bottom = (each.map(lambda part: part * scale) for each in (top, bottom))
     slope = bottom.imag / bottom.real
     size = bottom.real + bottom.imag * slope
     quotient = Parts((top.real + top.imag * slope) / size, (top.imag - top.real * slope) / size)
@@ -210,22 +213,38 @@ def tanh(z: Parts) -> Parts:
     wave = np.sin(z.imag) * cosine
     size = growth * growth + cosine * cosine
     near = Parts(growth * np.cosh(z.real) / size, scaled(1 / size, wave))
-    far = Parts(derived.sign(z.real), scaled(4 * wave, np.exp(-2 * abs(z.real))))
+    far = Parts(derived.sign(z.real), 4 * wave * np.exp(-2 * abs(z.real)))
+    far = where(
+        isfinite(z.imag), far, Parts(far.real, z.filled(0).real).map(lambda part: select(isinf(z.real), part, np.nan))
+    )
     return where(abs(z.real) > -math.log(np.finfo(z.real.dtype).eps), far, near)
+
+
+def is_huge(z: Parts) -> Any:
+    """Whether 1 is lost beside z. There the inverse functions take their limits, in which nothing overflows."""
+    limit = 1 / np.finfo(z.real.dtype).eps
+    return (abs(z.real) > limit) | (abs(z.imag) > limit)
+
+
+def log_of_twice(z: Parts) -> Any:
+    """log|2z|, with the sign of z's imaginary part."""
+    return np.copysign(log(z).real + math.log(2), z.imag)
 
 
 @formula
 def arcsin(z: Parts) -> Parts:
     below, above = sqrt(Parts(1 - z.real, -z.imag)), sqrt(Parts(1 + z.real, z.imag))
-    return Parts(
+    near = Parts(
         np.arctan2(z.real, (below * above).real), np.arcsinh(below.real * above.imag - below.imag * above.real)
     )
+    return where(is_huge(z), Parts(np.arctan2(z.real, abs(z.imag)), log_of_twice(z)), near)
 
 
 @formula
 def arccos(z: Parts) -> Parts:
     below, above = sqrt(Parts(1 - z.real, -z.imag)), sqrt(Parts(1 + z.real, z.imag))
-    return Parts(2 * np.arctan2(below.real, above.real), np.arcsinh(above.real * below.imag - above.imag * below.real))
+    near = Parts(2 * np.arctan2(below.real, above.real), np.arcsinh(above.real * below.imag - above.imag * below.real))
+    return where(is_huge(z), Parts(np.arctan2(abs(z.imag), z.real), -log_of_twice(z)), near)
 
 
 @formula
@@ -236,4 +255,6 @@ def arccosh(z: Parts) -> Parts:
 
 @formula
 def arctanh(z: Parts) -> Parts:
-    return (log1p(z) - log1p(-z)).map(lambda part: part * 0.5)
+    real = select(isinf(z.real) | isinf(z.imag), np.copysign(0, z.real), divide(z.filled(1), z).real)
+    far = Parts(real, select(isnan(z.imag), z.imag, np.copysign(math.pi / 2, z.imag)))
+    return where(is_huge(z), far, (log1p(z) - log1p(-z)).map(lambda part: part * 0.5))

@@ -20,8 +20,8 @@ def nodes_that_touch(rebuilder: Rebuilder, is_illegal: Callable[[Type], bool]) -
     """The nodes that would read or write elements of such a type."""
     source = rebuilder.source
     illegal = {type for type in {type for each in source.body.walk() for type in each.types} if is_illegal(type)}
-    # With no op named, the walk would offer every node.
     ops = [name for name in source.body.ops if not handles_whole_buffers(name)] if illegal else []
-    for node in rebuilder.nodes(*ops or [""]):
+    # With no op named, the walk would offer every node. A launch is past the point where types are legalised.
+    for node in rebuilder.nodes(*ops or [""], enter=lambda instruction: instruction.op != "launch"):
         if any(value.type in illegal for value in node.operands + node.results):
             yield node

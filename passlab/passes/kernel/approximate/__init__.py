@@ -33,7 +33,7 @@ def chosen_functions(*, ops: Sequence[str] = ("all",)) -> set[str]:
     for name in names:
         if name not in ("all", *FUNCTIONS, *C_NAMES):
             raise Error(f"approximate-math has no function {name!r}: choose from all, {', '.join(FUNCTIONS)}")
-    return set(FUNCTIONS) if "all" in names else {C_NAMES.get(name, name) for name in names}
+    return set(FUNCTIONS) if "all" in names else {C_NAMES.get(name) or name for name in names}
 
 
 def approximate_math(module: Module, *, ops: Sequence[str] = ("all",)) -> Module:

@@ -1,4 +1,4 @@
-"""x**y = exp(y * log(x)), or a few products and roots where y is a suitable constant.
+"""x**y = exp(y * log(x)), or a few products and roots where y is a suitable constant; and hypot.
 
 exp turns an absolute error in y * log(x), which may be in the hundreds, into a relative one. So the logarithm is
 carried as a sum of two floats, a high part and a low one. That also makes 10**2 exactly 100.
