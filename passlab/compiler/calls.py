@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import struct
 from collections.abc import Mapping
+from contextvars import ContextVar
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from passlab.backends.cpu.runtime.layout import Fetch, Test
 from passlab.backends.cpu.runtime.plan import ABSENT, NativeProgram, PlanBuilder, Row
+from passlab.core.graph import CURRENT
 from passlab.frontends.source import MISSING, Guard, Traced
 from passlab.frontends.trees import Tree, flatten
 
@@ -64,6 +66,7 @@ def native_choice(
         _check_tree(plan, (Fetch.ARGUMENT, None, position), child, leaves, rows)
     for at, bits in pinned_values(traced, leaves).items():
         plan.check(Fetch.APPLY, rows[at], bits_reader(leaves[at]), Test.EQUALS, bits)
+    plan.check(Fetch.APPLY, CURRENT, ContextVar.get, Test.IS, None)  # inside a trace, a call is inlined instead
     for guard in traced.guards:
         _check_guard(plan, guard)
     return plan.finish(

@@ -187,6 +187,16 @@ def test_a_jitted_function_is_inlined():
     assert np.array_equal(pl.jit(lambda x: compiled(x + 1) - 1)(X), X * 5 + 4)
 
 
+def test_an_inlined_function_does_not_go_stale_though_it_was_compiled_for_those_arguments():
+    table = X.copy()
+    inner = pl.jit(lambda rate: table * rate)
+    outer = pl.jit(lambda x: x + inner(2.0))
+    inner(2.0)
+    for _ in range(2):
+        assert np.array_equal(outer(X), X + table * 2)
+        table += 1
+
+
 def test_a_module_takes_arrays_by_position_or_name(tmp_path):
     module = pl.trace(lambda x, y: x - y, X, X)
     path = tmp_path / "PROGRAM.PLIR"

@@ -26,7 +26,7 @@ ALIGNMENT = 64
 KERNEL_PREFIX = "@kernel"
 KERNEL_PARAMETERS = "ptr %context, ptr %shared, ptr %scratch"
 TASK_PARAMETERS = "ptr %closure, i64 %index, ptr %scratch"
-PROGRAM_PARAMETERS = "ptr %context, ptr %pointers, ptr %constants, ptr %workspace"
+PROGRAM_PARAMETERS = "ptr %context, ptr noalias %pointers, ptr noalias %constants, ptr noalias %workspace"
 
 
 def aligned(size: int) -> int:

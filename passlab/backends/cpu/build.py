@@ -14,7 +14,7 @@ import numpy as np
 from passlab.backends.cpu import jit
 from passlab.backends.cpu.abi import ALIGNMENT, KernelCode
 from passlab.backends.cpu.kernel import emit_kernel
-from passlab.backends.cpu.program import Launch, Program
+from passlab.backends.cpu.program import Program
 from passlab.backends.cpu.runtime import system
 from passlab.backends.cpu.runtime.copying import LEAST_SHARED_ELEMENTS
 from passlab.backends.cpu.runtime.layout import Fetch, Test
@@ -67,12 +67,12 @@ class CpuCode:
         self.program = Program(module, emit_once)
         self.kernels = tuple(
             Kernel(launch.attrs["name"], launch.location, launch, code, self.target)
-            for launch, code, _ in self.program.launches
+            for launch, code, *_ in self.program.launches
         )
 
     def llvm(self) -> str:
         """The whole program, and each distinct kernel."""
-        return jit.module_text({"program": self.program.code, **_distinct(self.program.launches)})
+        return jit.module_text({"program": self.program.code, **self.program.kernels})
 
     def assembly(self) -> str:
         return jit.assembly(self.llvm(), self.target)
@@ -98,7 +98,7 @@ class CpuExecutable(Executable, CpuCode):
         _check_memory(
             module.name, workspace=arena + scratch * threads, results=results, constants=program.constant_bytes
         )
-        address, code = jit.link_program(program.code, _distinct(program.launches), self.target)
+        address, code = jit.link_program(program.code, program.kernels, self.target)
         self.native = NativeProgram(
             address,
             code,
@@ -141,14 +141,10 @@ class CpuExecutable(Executable, CpuCode):
     def _timed(self) -> tuple[Callable[..., Any], np.ndarray]:
         codes = iter(self.program.launches)
         program = Program(self.module, lambda launch: next(codes).code, timed=True)
-        address, code = jit.link_program(program.code, _distinct(program.launches), self.target)
+        address, code = jit.link_program(program.code, program.kernels, self.target)
         nanoseconds = np.zeros(len(program.launches), np.int64)
         constants = [*self.native.constants, nanoseconds]
         return _entry(dataclasses.replace(self.native, address=address, code=code, constants=constants)), nanoseconds
-
-
-def _distinct(launches: list[Launch]) -> dict[str, KernelCode]:
-    return {launch.symbol: launch.code for launch in launches}
 
 
 def _check_memory(name: str, **needs: int) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from passlab.backends.cpu import llvm
 from passlab.backends.cpu.abi import KERNEL_PREFIX, KernelCode
@@ -14,6 +14,7 @@ from passlab.backends.cpu.runtime.library import runtime
 from passlab.core.errors import UnsupportedError
 from passlab.core.target import Target, named_target
 
+INLINED_PREFIX = "@inlined"  # of a kernel that is defined beside the program, for LLVM to inline
 MAX_CACHED_KERNELS = 256
 # Each LLVM module costs about a millisecond to set up, which is what this much text takes to compile.
 MIN_BATCH_CHARACTERS = 6000
@@ -40,22 +41,25 @@ def symbol(kernel: KernelCode) -> str:
     return "launch_" + hashlib.sha256(kernel.text.encode()).hexdigest()[:24]
 
 
-def module_text(pieces: Mapping[str, KernelCode], others: Iterable[str] = ()) -> str:
-    """One LLVM module that defines these functions by name, and declares the kernels in `others`."""
+def module_text(pieces: Mapping[str, KernelCode], called: Mapping[str, KernelCode] | None = None) -> str:
+    """One LLVM module that defines these functions by name, and declares the other kernels that they call."""
     declarations = {line for piece in pieces.values() for line in piece.declarations}
-    declarations.update(f"declare void @{name}()" for name in others if name not in pieces)
+    for name, kernel in (called or {}).items():
+        if name not in pieces:
+            parameters = kernel.text.partition(f"define void {KERNEL_PREFIX}(")[2].partition(")")[0]
+            declarations.add(f"declare void @{name}({parameters})")
     definitions = [piece.text.replace(KERNEL_PREFIX, f"@{name}") for name, piece in pieces.items()]
     return "\n\n".join([*definitions, "\n".join(sorted(declarations))]) + "\n"
 
 
 def assembly(text: str, target: Target) -> str:
     """The assembly of an LLVM module for any target, whatever this machine is."""
-    return llvm.assembly(text, machine(target), _optimiser([text]))
+    return llvm.assembly(text, machine(target), _optimiser(text))
 
 
 def link(text: str, target: Target, exports: Sequence[str]) -> llvm.Code:
     """Compile and load an LLVM module that may call the runtime and the C library."""
-    return llvm.load([llvm.object_code(text, machine(target), _optimiser([text]))], runtime().symbols, exports)
+    return llvm.load([llvm.object_code(text, machine(target), _optimiser(text))], runtime().symbols, exports)
 
 
 def link_program(program: KernelCode, kernels: Mapping[str, KernelCode], target: Target) -> tuple[int, list[llvm.Code]]:
@@ -65,10 +69,13 @@ def link_program(program: KernelCode, kernels: Mapping[str, KernelCode], target:
         known = {name: _cache[cpu, name] for name in kernels if (cpu, name) in _cache}
         new = {name: kernel for name, kernel in kernels.items() if name not in known}
         threads = system.available_cores()
-        batches = _batches({**new, "program": program}, threads)
-        texts = [module_text(batch, kernels if "program" in batch else ()) for batch in batches]
+        # A program that inlines kernels is optimised, so it gets a module of its own.
+        alone = [{"program": program}] if INLINED_PREFIX in program.text else []
+        batches = alone + _batches(new if alone else {**new, "program": program}, threads)
+        texts = [module_text(batch, kernels if "program" in batch else None) for batch in batches]
+        objects = llvm.object_codes(texts, cpu, [_optimiser(text) for text in texts], threads)
         imports = runtime().symbols | {name: code[name] for name, code in known.items()}
-        code = llvm.load(llvm.object_codes(texts, cpu, _optimiser(texts), threads), imports, ["program", *new])
+        code = llvm.load(objects, imports, ["program", *new])
         for name in kernels:
             _cache[cpu, name] = known.get(name, code)
             _cache.move_to_end((cpu, name))
@@ -77,8 +84,8 @@ def link_program(program: KernelCode, kernels: Mapping[str, KernelCode], target:
     return code["program"], [code, *known.values()]
 
 
-def _optimiser(texts: Iterable[str]) -> llvm.Optimiser | None:
-    return llvm.promote_locals if any("alloca" in text for text in texts) else None
+def _optimiser(text: str) -> llvm.Optimiser | None:
+    return llvm.optimise_fully if INLINED_PREFIX in text else llvm.promote_locals if "alloca" in text else None
 
 
 def _batches(pieces: Mapping[str, KernelCode], threads: int) -> list[dict[str, KernelCode]]:

@@ -104,7 +104,9 @@ def object_code(text: str, machine: Machine, optimiser: Optimiser | None = None)
         return _object_code(text, machine, optimiser, 0)
 
 
-def object_codes(texts: Sequence[str], machine: Machine, optimiser: Optimiser | None, threads: int) -> list[bytes]:
+def object_codes(
+    texts: Sequence[str], machine: Machine, optimisers: Sequence[Optimiser | None], threads: int
+) -> list[bytes]:
     """The object code of several modules, generated on up to `threads` threads."""
     codes: dict[int, bytes] = {}
     errors: list[Exception] = []
@@ -113,7 +115,7 @@ def object_codes(texts: Sequence[str], machine: Machine, optimiser: Optimiser | 
     def work(lane: int) -> None:
         while job := _pop(waiting):
             try:
-                codes[job[0]] = _object_code(job[1], machine, optimiser, lane)
+                codes[job[0]] = _object_code(job[1], machine, optimisers[job[0]], lane)
             except Exception as error:
                 errors.append(error)
 

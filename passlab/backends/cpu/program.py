@@ -23,6 +23,12 @@ from passlab.core.literal import Literal
 WORK_BETWEEN_POLLS = 1 << 20  # a poll reads the clock, which costs as much as a tiny kernel
 LEAST_WORK = 100  # what a step costs even if it computes nothing
 LEAST_PARALLEL_COPY = 256 << 10  # bytes
+# In a loop, a call and a trip through memory would cost a tiny kernel more than its work, so LLVM inlines it.
+MOST_INLINED_WORK = 500
+MOST_INLINED_CHARACTERS = 40_000  # in all
+# For the same reason, a loop's smallest buffers are locals, which LLVM can keep in registers.
+MOST_LOCAL_BYTES = 128
+MOST_LOCALS = 256
 MOST_OPTIMISED_LINES = 1000  # LLVM's time for one long block grows faster than its length
 
 
@@ -30,6 +36,7 @@ class Launch(NamedTuple):
     instruction: Instruction
     code: KernelCode
     symbol: str
+    inlined: bool
 
 
 class Program:
@@ -59,15 +66,21 @@ class Program:
         }
         self._places |= {each.results[0]: ("%constants", at, 0) for at, each in enumerate(self.weights, 1)}
         self._swapped = {buffers.root(id) for each in every if each.op == "swap" for id in each.args}
+        in_loops = {root for each in every if each.op == "while" for root, _ in buffers.accesses(each)}
+        small = (root for root in sorted(in_loops - self._swapped) if buffers.spans[root].bytes <= MOST_LOCAL_BYTES)
+        self._locals = set(itertools.islice((root for root in small if buffers.kind(root) == "alloc"), MOST_LOCALS))
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._declarations: set[str] = set()
         self._numbers = itertools.count()
         self._fuel = ""
+        self._loop_depth = 0
+        self._inlined: list[str] = []
+        self._room_to_inline = 0 if timed else MOST_INLINED_CHARACTERS
         self._polled_at = 0
         self._region(module.body)
         for at, root in enumerate(passed):
-            if root in self._swapped:  # a result that may have ended up in its partner's memory
+            if root in self._swapped or root in self._locals:  # a result that may have ended up elsewhere
                 self._move(self._address(root), self._entry("%pointers", at), buffers.spans[root].bytes)
 
     @property
@@ -76,7 +89,12 @@ class Program:
         header = f"define void @program({abi.PROGRAM_PARAMETERS}) {attributes} {{"
         lines = [*self._slots, *self._lines, "br label %stop", "stop:", "ret void"]
         text = "\n".join([header, *(line if line.endswith(":") else f"  {line}" for line in lines), "}"])
-        return KernelCode(text, frozenset(self._declarations))
+        return KernelCode("\n\n".join([text, *self._inlined]), frozenset(self._declarations))
+
+    @property
+    def kernels(self) -> dict[str, KernelCode]:
+        """Those that it calls by name."""
+        return {launch.symbol: launch.code for launch in self.launches if not launch.inlined}
 
     def _value(self, expression: str) -> str:
         name = f"%v{next(self._numbers)}"
@@ -139,7 +157,9 @@ class Program:
 
     def _alloc(self, instruction: Instruction) -> None:
         (id,) = instruction.results
-        if id not in self._places:
+        if id in self._locals:
+            self._places[id] = self._slot(f"[{instruction.types[0].nbytes} x i8], align 16"), None, 0
+        elif id not in self._places:
             self._places[id] = "%workspace", None, instruction.attrs["offset"]
         if id in self._swapped:  # its address changes as the program runs
             slot = self._slot("ptr")
@@ -180,13 +200,23 @@ class Program:
 
     def _launch(self, instruction: Instruction) -> None:
         code, number = self._emit_kernel(instruction), len(self.launches)
-        self.launches.append(Launch(instruction, code, jit.symbol(code)))
+        tiny = code.work <= MOST_INLINED_WORK and len(code.text) <= self._room_to_inline
+        inlined = tiny and self._loop_depth > 0
+        symbol = f"{jit.INLINED_PREFIX[1:]}{number}" if inlined else jit.symbol(code)
+        self.launches.append(Launch(instruction, code, symbol, inlined))
+        if inlined:
+            self._room_to_inline -= len(code.text)
+            self._declarations |= code.declarations
+            private = code.text.replace(
+                f"define void {abi.KERNEL_PREFIX}(", f"define internal void {abi.KERNEL_PREFIX}("
+            )
+            self._inlined.append(private.replace(abi.KERNEL_PREFIX, f"@{symbol}"))
         self.work += max(code.work, LEAST_WORK)
         self.parallel |= code.parallel
         shared = self._past("%workspace", self.arena_bytes)
         scratch = self._value(f"load ptr, ptr {self._past('%context', Context.SCRATCH)}")
         operands = ["ptr %context", f"ptr {shared}", f"ptr {scratch}", *self._pointers(instruction.args)]
-        call = f"call void @{self.launches[-1].symbol}({', '.join(operands)})"
+        call = f"call void @{symbol}({', '.join(operands)})"
         if self._timed:
             self._time(call, number)
         else:
@@ -231,10 +261,12 @@ class Program:
             self._slots.append(f"store i64 {WORK_BETWEEN_POLLS}, ptr {self._fuel}")
         self._polled_at = work_before = self.work
         self._lines += [f"br label %{head}", f"{head}:"]
+        self._loop_depth += 1
         self._region(test)
         self._branch(test.outputs[0], turn, end)
         self._lines.append(f"{turn}:")
         self._region(body)
+        self._loop_depth -= 1
         # Each turn burns fuel in step with its work, and an empty tank is the time to look for Ctrl-C.
         burnt = min(self.work - work_before + LEAST_WORK, 2 * WORK_BETWEEN_POLLS)
         left = self._value(f"sub i64 {self._value(f'load i64, ptr {self._fuel}')}, {burnt}")
