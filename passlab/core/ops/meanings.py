@@ -25,6 +25,18 @@ def from_math(function: Callable[[float], float]) -> Callable[[np.ndarray], np.n
     return lambda x: np.asarray(np.frompyfunc(function, 1, 1)(x.astype(np.float64)), np.float64)
 
 
+def multiply(a: np.ndarray, b: np.ndarray) -> Any:
+    """A complex product rounds each of its four terms. NumPy fuses some of them, on some CPUs and strides."""
+    if a.dtype.kind != "c":
+        return a * b
+    return make_complex(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
+
+
+def divide(a: np.ndarray, b: np.ndarray) -> Any:
+    """NumPy's complex quotient overflows on the way for a denormal divisor, so that one is computed wide."""
+    return widen(a) / widen(b) if a.dtype.kind == "c" else a / b
+
+
 def sigmoid(x: np.ndarray) -> Any:
     small = np.exp(-np.abs(x))
     return np.where(x < 0, small, 1) / (1 + small)
@@ -32,7 +44,7 @@ def sigmoid(x: np.ndarray) -> Any:
 
 def power(x: np.ndarray, y: np.ndarray) -> Any:
     # A square is one multiply, as it is in NumPy, so the rewrite of one into the other is exact.
-    return np.where(y == 2, x * x, np.power(widen(x), widen(y)))
+    return np.where(y == 2, multiply(x, x), np.power(widen(x), widen(y)))
 
 
 def extremum(ufunc: np.ufunc) -> Callable[[np.ndarray, np.ndarray], Any]:

@@ -31,15 +31,17 @@ def channels_first(rank: int) -> tuple[int, ...]:
 def choose_layouts(module: Module) -> Module:
     if "conv" not in module.body.ops:
         return module
+    is_alone = sum(each.op == "conv" for each in module.body.walk()) == 1
     fused_uses = Counter(arg for each in module.body.walk() if each.op == "fusion" for arg in each.args)
     stored: dict[int, Value] = {}  # for an image, the value that holds it with its channels last
     with Rebuilder(module) as rebuilder:
         for node in rebuilder.nodes("fusion", enter=holds_graph):
             (region,) = node.regions
             convs = [each for each in region.body if each.op == "conv"]
-            suits = [each for each in convs if _suits_channels_last(each)]
-            if convs and not suits:
-                rebuilder.decline(node, f"its groups have fewer than {MIN_CHANNELS} filters", "channels_last")
+            objections = [_objection(each, region, is_alone) for each in convs]
+            suits = [each for each, objection in zip(convs, objections, strict=True) if objection is None]
+            for objection in filter(None, objections):
+                rebuilder.decline(node, objection, "channels_last")
             inputs = [stored.get(operand.id) for operand in node.operands]
             follows = not convs and any(each is not None for each in inputs) and fused_uses[node.result.id]
             turns = _is_image(node, region) and bool(suits or follows)
@@ -55,9 +57,14 @@ def choose_layouts(module: Module) -> Module:
     return rebuilder.finish()
 
 
-def _suits_channels_last(conv: Instruction) -> bool:
-    filters, groups = conv.types[0].shape[1], conv.attrs["groups"]
-    return filters >= MIN_CHANNELS and (filters == groups or filters // groups >= MIN_CHANNELS)
+def _objection(conv: Instruction, region: Region, is_alone: bool) -> str | None:
+    weights = next(each.types[0] for each in region.walk() if each.results[0] == conv.args[1])
+    (filters, depth, *window), groups = weights.shape, conv.attrs["groups"]
+    if filters < MIN_CHANNELS or 1 < filters // groups < MIN_CHANNELS:
+        return f"its groups have fewer than {MIN_CHANNELS} filters"
+    if is_alone and (max(window) == 1 or (depth == 1 and groups > 1)):
+        return "it is as fast with the channels first, and no other layer would share the cost of the transposes"
+    return None
 
 
 def _is_image(node: Node, region: Region) -> bool:
