@@ -215,7 +215,7 @@ def nextafter(x: Value, towards: Value) -> Value:
 @exact
 def spacing(x: Value) -> Any:
     away = math.inf if is_narrow_float(x.dtype) else where(x < 0, -math.inf, _filled(x, math.inf))
-    return np.nextafter(x, away) - x
+    return where(isinf(x), math.nan, np.nextafter(x, away) - x)
 
 
 @exact

@@ -71,11 +71,13 @@ def _library(name: str, kinds: str, meaning: Any = None, arity: int = 1, **optio
     _primitive(name, arity, kinds, meaning or meanings.wide(getattr(np, name)), correctly_rounded=False, **options)
 
 
-_ufuncs("add multiply", NUMBER, commutative=True)
+_ufuncs("add", NUMBER, commutative=True)
+_primitive("multiply", 2, NUMBER, meanings.multiply, commutative=True)
 _ufuncs("subtract", NUMBER)
 _ufuncs("negative", NUMBER, arithmetic=False)
 _ufuncs("absolute", NUMBER, result=_real, arithmetic=False)
-_ufuncs("divide sqrt", INEXACT)
+_ufuncs("sqrt", INEXACT)
+_primitive("divide", 2, INEXACT, meanings.divide)
 _ufuncs("rint", INEXACT, rounds=False)
 _ufuncs("floor ceil trunc", FLOAT, rounds=False)
 _ufuncs("copysign", FLOAT, arithmetic=False)

@@ -51,7 +51,7 @@ def is_traceable(ufunc: np.ufunc) -> bool:
     name = ufunc.__name__
     # Anyone can make a ufunc and call it `add`.
     genuine = any(getattr(sys.modules.get(module), name, None) is ufunc for module in ("numpy", "scipy.special"))
-    return genuine and (name in OTHER_UFUNCS or OP_FOR_KIND.get((name, "f"), name) in OPS)
+    return genuine and (name in OPS or name in OTHER_UFUNCS or (name, "f") in OP_FOR_KIND)
 
 
 @functools.lru_cache(maxsize=4096, typed=True)

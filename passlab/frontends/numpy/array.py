@@ -156,9 +156,11 @@ class Array(Value):
             self.dispatch(operator.setitem, (self, key, value))
 
     def __pow__(self, exponent: Any) -> Any:
-        # NumPy takes these two short cuts, and sqrt differs from pow at -0.0 and -inf.
+        # NumPy takes these short cuts, and they show: sqrt differs from pow at -0.0 and -inf, and square in its dtype.
         if self.dtype.kind in "fc" and type(exponent) in (int, float) and exponent in (0.5, -1) and not self.weak:
             return self.operate(np.sqrt if exponent == 0.5 else np.reciprocal, self)
+        if self.dtype.kind == "b" and type(exponent) is int and exponent == 2 and not self.weak:
+            return self.operate(np.square, self)
         return self.operate(np.power, self, exponent)
 
     def __contains__(self, item: Any) -> bool:

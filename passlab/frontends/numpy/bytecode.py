@@ -12,6 +12,7 @@ Hooks are applied with `|` because that instruction is the same in each version 
 from __future__ import annotations
 
 import dis
+import functools
 import inspect
 import itertools
 import sys
@@ -20,6 +21,9 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
+from passlab.core.errors import UnsupportedError
+
+NEWEST_PYTHON = (3, 14)  # a wrong guess at a later one's bytecode would crash the interpreter
 NULL_GOES_ON_TOP = sys.version_info >= (3, 13)  # of a callee that is not a method; before, it went underneath
 GIVE_A_VALUE = {"BINARY_SUBSCR", "CALL", "CALL_KW", "CALL_FUNCTION_EX", "FOR_ITER", "LOAD_DEREF"}
 LEAD_INTO_A_CALL = {"KW_NAMES", "PRECALL"}
@@ -82,7 +86,9 @@ def _decoded(code: CodeType) -> Iterator[tuple[int, dis.Instruction, Unit]]:
             start = end
 
 
-_OR = next(unit for _, each, unit in _decoded((lambda a, b: a | b).__code__) if each.opname == "BINARY_OP")
+@functools.cache
+def _or() -> Unit:
+    return next(unit for _, each, unit in _decoded((lambda a, b: a | b).__code__) if each.opname == "BINARY_OP")
 
 
 class _Rewriter:
@@ -99,7 +105,7 @@ class _Rewriter:
 
     def apply(self, hook: Hook, depth: int = 1) -> list[Unit]:
         """Replace the item at this depth of the stack by what the hook makes of it."""
-        applied = [self.load(hook), _unit("SWAP", 2), Unit(_OR.opcode, _OR.arg, _OR.caches)]
+        applied = [self.load(hook), _unit("SWAP", 2), Unit(_or().opcode, _or().arg, _or().caches)]
         return applied if depth == 1 else [_unit("SWAP", depth), *applied, _unit("SWAP", depth)]
 
     def tell(self, hook: Hook, constant: Any) -> list[Unit]:
@@ -204,6 +210,8 @@ def is_instrumented(code: CodeType) -> bool:
 
 def instrumented(code: CodeType, hooks: Hooks) -> CodeType:
     """The code with the hooks in it, and in the functions that it defines."""
+    if sys.implementation.name != "cpython" or sys.version_info[:2] > NEWEST_PYTHON:
+        raise UnsupportedError("tracing a function needs CPython 3.11 to {}.{}".format(*NEWEST_PYTHON))
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         return code
     return _Rewriter(code, hooks).rewritten()

@@ -127,10 +127,17 @@ def _vectorized(function: np.vectorize, args: tuple[Any, ...], kwargs: Any) -> A
     return callee(function.pyfunc)(*args, **kwargs)
 
 
+class _Seeded(random.Random):
+    """One of Python's generators that the function has seeded itself, and that so draws alike at every call."""
+
+
+replaces(random.Random)(lambda x=None: random.Random() if x is None else _Seeded(x))
+
+
 def _refusing_draws(function: Any) -> Callable[..., Any] | None:
     bound, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     is_random = module_of(function).startswith("numpy.random") or isinstance(bound, random.Random) or name == "rvs"
-    if not is_random or isinstance(function, type) or name in SET_UP_RANDOMNESS:
+    if not is_random or isinstance(function, type) or isinstance(bound, _Seeded) or name in SET_UP_RANDOMNESS:
         return None
 
     def refuse(*args: Any, **kwargs: Any) -> Any:

@@ -21,7 +21,7 @@ from .adopt import as_traced, mapped, stand_in
 from .array import Array, Number, current_trace
 from .functions import keys
 from .functions.indexing import assignable, setitem
-from .functions.table import along, array, as_axes, as_inexact, checked, lying_along
+from .functions.table import along, array, as_axes, as_inexact, checked, lying_along, same_expression
 from .trace import in_library
 
 ELEMENTWISE = {np.where, np.clip, np.round, np.around, np.nan_to_num, np.isclose, np.real, np.imag, np.sinc, np.astype}
@@ -120,31 +120,11 @@ def _is_traced_mask(item: Any) -> bool:
     return not current_trace().is_knowable(item)
 
 
-def _same_mask(first: Value, second: Value) -> bool:
-    """Whether two values are the same expression, as they are in `y[x > 0] = x[x > 0]`."""
-    pending, seen = [(first.id, second.id)], set()
-    while pending:
-        ids = pending.pop()
-        if ids[0] != ids[1] and ids not in seen:
-            seen.add(ids)
-            a, b = map(first.graph.definition, ids)
-            is_alike = (a.op, a.types, a.attrs, a.results.index(ids[0])) == (
-                b.op,
-                b.types,
-                b.attrs,
-                b.results.index(ids[1]),
-            )
-            if not is_alike or a.op == "parameter" or a.regions or not a.is_pure or len(a.args) != len(b.args):
-                return False
-            pending += zip(a.args, b.args, strict=True)
-    return True
-
-
 def _beside(model: Selection, item: Any) -> Any:
     """An operand that goes with a selection: one by the same mask, or an array that is the same for every element."""
     from_end = model.ndim - model.axis
     if isinstance(item, Selection):
-        if item.ndim - item.axis != from_end or not _same_mask(item.mask, model.mask):
+        if item.ndim - item.axis != from_end or not same_expression(item.mask, model.mask):
             refuse("a mix of different masks")
         return item.values
     if isinstance(item, Value | np.ndarray | list) and np.shape(item)[-from_end:][: np.ndim(item) >= from_end] > (1,):

@@ -71,14 +71,11 @@ replaces(sum)(
 )
 replaces(np.isscalar)(lambda element: isinstance(element, Scalar) or np.isscalar(element))
 replaces(np.iterable)(lambda y: bool(y.ndim) if isinstance(y, Value) else np.iterable(y))
+replaces(np.fromiter)(lambda iter, *args, **options: apply(np.fromiter, (list(iter), *args), options))
 replaces(np.empty)(lambda *args, **options: apply(np.zeros, args, options))
 
 
-@replaces(np.empty_like)
-def _empty_like(prototype: Any, *args: Any, **options: Any) -> Any:
-    return apply(np.zeros_like, (prototype, *args), options)
-
-
+replaces(np.empty_like)(lambda *args, **options: apply(np.zeros_like, args, options))
 replaces(np.diag_indices_from)(lambda arr: apply(np.diag_indices, (len(arr), arr.ndim), {}))
 replaces(np.triu_indices_from)(lambda arr, k=0: apply(np.triu_indices, (arr.shape[0], k, arr.shape[1]), {}))
 replaces(np.tril_indices_from)(lambda arr, k=0: apply(np.tril_indices, (arr.shape[0], k, arr.shape[1]), {}))

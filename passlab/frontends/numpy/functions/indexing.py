@@ -18,7 +18,7 @@ from passlab.core.value import Value
 
 from .keys import Key, Span, parse
 from .shapes import broadcast_to, flip, moveaxis
-from .table import along, array, as_shape, implements, lying_along, only, static
+from .table import along, array, as_shape, flat_unless_axis, implements, lying_along, only, static
 
 
 def _positions(span: Span) -> Any:
@@ -121,8 +121,7 @@ def _limited(indices: Any, size: int, mode: str) -> Any:
 
 @implements(np.take)
 def take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
-    a, indices = array(a), array(indices)
-    a, axis = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+    (a, axis), indices = flat_unless_axis(a, axis), array(indices)
     if indices.dtype.kind == "b" or not indices.size:
         indices = indices.astype(np.int64)
     if mode != "clip":
@@ -141,7 +140,7 @@ def _key_along_axis(a: Any, indices: Any, axis: int) -> tuple[Any, ...]:
 
 @implements(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
-    arr, axis = (array(arr).ravel(), 0) if axis is None else (array(arr), axis)
+    arr, axis = flat_unless_axis(arr, axis)
     return arr[_key_along_axis(arr, indices, axis)]
 
 
@@ -180,6 +179,12 @@ def fill_diagonal(a: Any, val: Any) -> Any:
         return setitem(a, (np.arange(min(a.shape)),) * a.ndim, np.resize(array(val), min(a.shape)))
     row = np.resize(array(val, a.dtype), a.shape[1])
     return np.where(ops.iota(a.shape, 0) == ops.iota(a.shape, 1), row, a)
+
+
+@implements(np.ix_)
+def ix_(*args: Any) -> tuple[Any, ...]:
+    vectors = [np.flatnonzero(static(each, "a mask")) if array(each).dtype.kind == "b" else each for each in args]
+    return tuple(lying_along(axis, len(args), array(vector)) for axis, vector in enumerate(vectors))
 
 
 @implements(np.compress)

@@ -14,7 +14,7 @@ from passlab.core.ops.promotion import common_dtype
 
 from .indexing import take
 from .shapes import broadcast_to, expand_dims, moveaxis
-from .table import along, array, as_axes, as_shape, implements, only, static
+from .table import along, array, as_axes, as_shape, flat_unless_axis, implements, only, static
 
 MAX_RUNS = 6  # past this many slices, one gather is the better program
 
@@ -77,12 +77,6 @@ def block(arrays: Any) -> Any:
 @implements(np.append)
 def append(arr: Any, values: Any, axis: Any = None) -> Any:
     return concatenate((arr, values), axis)
-
-
-def flat_unless_axis(a: Any, axis: Any) -> tuple[Any, int]:
-    """NumPy's rule that `axis=None` means the flattened array."""
-    a = array(a)
-    return (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
 
 
 def rearranged(a: Any, positions: np.ndarray, axis: int) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from passlab.core.ops.promotion import as_operand, common_shape
 from passlab.core.types import Shape
 from passlab.core.value import Value
 
-from .table import static
+from .table import same_expression, static
 
 MAX_TERMS = 64  # of the sums that are searched to find the length of a slice
 
@@ -135,31 +136,32 @@ def _within(index: Any, axis: int, size: int) -> Any:
 def _span(item: slice, size: int) -> Span:
     start, stop = item.start, item.stop
     if isinstance(start, Value) and isinstance(stop, Value) and start.constant is None:
-        terms = _terms(stop, start)
-        distance = terms.pop(None, 0)
-        if not any(terms.values()):
+        distance = _fixed_distance(start, stop)
+        if distance is not None:
             step = 1 if item.step is None else operator.index(item.step)
             return Span(start, step, len(range(0, distance, step)))
-    kept = range(size)[slice(*static((start, stop, item.step), "the length of a slice"))]
+    kept = range(size)[slice(*static((start, stop, item.step), "start:stop"))]
     return Span(kept.start, kept.step, len(kept))
 
 
-def _terms(plus: Value, minus: Value) -> dict[int | None, int]:
-    """`plus - minus` as a sum of multiples of values, by id, and of a constant under `None`."""
-    terms: dict[int | None, int] = {}
-    pending = [(plus, 1), (minus, -1)]
-    budget = MAX_TERMS
+def _fixed_distance(start: Value, stop: Value) -> int | None:
+    """`stop - start`, if all that is traced in it cancels, as it does in `x[2 * i : 2 * (i + 1)]`."""
+    distance, budget = 0, MAX_TERMS
+    terms: list[Value] = []
+    factors: Counter[int] = Counter()
+    pending = [(stop, 1), (start, -1)]
     while pending:
         (value, factor), budget = pending.pop(), budget - 1
         op, operands = value.producer.op if budget > 0 else "", value.producer.operands
         constants = [each.constant for each in operands]
         if (known := value.constant) is not None:
-            terms[None] = terms.get(None, 0) + factor * int(known)
+            distance += factor * int(known)
         elif op in ("add", "subtract"):
             pending += [(operands[0], factor), (operands[1], factor if op == "add" else -factor)]
         elif op == "multiply" and any(each is not None for each in constants):
             other, scale = (operands[0], constants[1]) if constants[0] is None else (operands[1], constants[0])
             pending.append((other, factor * int(np.asarray(scale))))
         else:
-            terms[value.id] = terms.get(value.id, 0) + factor
-    return terms
+            terms.append(value)
+            factors[next(term.id for term in terms if same_expression(term, value))] += factor
+    return None if any(factors.values()) else distance

@@ -14,10 +14,9 @@ from passlab.core.ops.promotion import WEAK_TYPES, common_dtype
 from passlab.core.ops.sorting import rank
 from passlab.core.value import Value
 
-from .joining import flat_unless_axis
 from .reductions import reduced_count
 from .shapes import broadcast_to, moveaxis
-from .table import array, as_axes, as_inexact, implements, only
+from .table import array, as_axes, as_inexact, flat_unless_axis, implements, only
 
 MAX_COMPARISONS = 8  # up to this many sorted elements, comparing with each beats a binary search
 

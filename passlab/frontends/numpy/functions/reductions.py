@@ -14,9 +14,8 @@ from passlab.core.ops import reduction as ops
 from passlab.core.ops import shape as shape_ops
 from passlab.core.types import DType, Shape
 
-from .joining import flat_unless_axis
 from .shapes import broadcast_to, diagonal
-from .table import array, as_axes, checked, implements
+from .table import array, as_axes, checked, flat_unless_axis, implements
 
 ON_BOOL = {"add": "logical_or", "multiply": "logical_and", "maximum": "logical_or", "minimum": "logical_and"}
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from passlab.core.composite import as_value
 from passlab.core.numerics import is_inexact
@@ -67,6 +67,12 @@ def as_axes(axis: Any, ndim: int) -> Shape:
     return tuple(range(ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
+def flat_unless_axis(a: Any, axis: Any) -> tuple[Any, int]:
+    """NumPy's rule that `axis=None` means the flattened array."""
+    a = array(a)
+    return (a.ravel(), 0) if axis is None or not a.ndim else (a, normalize_axis_index(axis, a.ndim))
+
+
 def along(axis: int, key: Any) -> tuple[Any, ...]:
     """The index that applies `key` to one axis."""
     return (*[slice(None)] * axis, key)
@@ -85,3 +91,19 @@ def only(name: str, given: Any, choices: Sequence[Any]) -> None:
 def checked(value: Any, ok: Any) -> Any:
     """`value`, but an IndexError at run time unless `ok` is true."""
     return gather(value[None], (~ok).astype(np.int64))
+
+
+def same_expression(first: Value, second: Value) -> bool:
+    """Whether two values are computed alike, as the two masks are in `y[x > 0] = x[x > 0]`."""
+    pending, seen = [(first.id, second.id)], set()
+    while pending:
+        ids = pending.pop()
+        if ids[0] != ids[1] and ids not in seen:
+            seen.add(ids)
+            a, b = map(first.graph.definition, ids)
+            if a.op == "parameter" or a.regions or not a.is_pure or a.results.index(ids[0]) != b.results.index(ids[1]):
+                return False
+            if (a.op, a.types, a.attrs, len(a.args)) != (b.op, b.types, b.attrs, len(b.args)):
+                return False
+            pending += zip(a.args, b.args, strict=True)
+    return True
