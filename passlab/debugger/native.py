@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
-from passlab.compiler import Options, runner
+from passlab.compiler import Options, jit, runner
 from passlab.core.errors import Error, LimitError, UnsupportedError
 from passlab.core.ir import Module, Region
 from passlab.core.op import OPS
@@ -29,9 +30,7 @@ def check_native(lowered: Module, references: Sequence[Run], options: Options, p
     """What the code does on the inputs of each run. The runs are of `lowered`, or of a snapshot shortly before it."""
     try:
         if (lowered.target or options.target) != "cuda":
-            from passlab.backends.cpu.runtime.library import runtime
-
-            runtime()  # compiled once here, and not in every child
+            _warm_up()
         outcomes = isolated(_outcomes, lowered, references, options, seconds=NATIVE_SECONDS, progress=progress)
     except ChildError as error:
         return [Finding("wrong", problem=f"the native code {error}")] * len(references)
@@ -40,6 +39,12 @@ def check_native(lowered: Module, references: Sequence[Run], options: Options, p
     except Error as error:
         return [Finding("wrong", problem=f"the back end failed: {error}")] * len(references)
     return [_judged(reference, outcome) for reference, outcome in zip(references, outcomes, strict=True)]
+
+
+@functools.cache
+def _warm_up() -> None:
+    """Load the back end and compile its runtime once here, and not again in every child."""
+    jit(np.negative).executable(np.zeros(1, np.float32))
 
 
 def _judged(reference: Run, outcome: Outcome) -> Finding:
