@@ -53,15 +53,18 @@ class Facts(NamedTuple):
 
 def _bounds_by_parts(index: Index, ranges: Ranges, guards: Sequence[Guard]) -> tuple[float, float]:
     low, high = index.bounds(ranges)
-    below = above = 0  # the bounds of what has been taken out
+    below: float = 0  # the bounds of what has been taken out
+    above: float = 0
     for guarded, size in guards:
         factors = [index.terms.get(atom, 0) // factor for atom, factor in guarded.terms.items()]
         multiple = min(factors, key=abs, default=0)
-        if not multiple or size <= 0:
+        least, most = guarded.bounds(ranges)
+        ends = multiple * max(least, 0), multiple * min(most, size - 1)
+        if not multiple or size <= 0 or least >= size or most < 0:
             continue
-        rest, reach = Index.sum([(index, 1), (guarded, -multiple)]), multiple * (size - 1)
+        rest = Index.sum([(index, 1), (guarded, -multiple)])
         least, most = rest.bounds(ranges)
-        if most - least + above - below + abs(reach) <= high - low:
-            index, below, above = rest, below + min(reach, 0), above + max(reach, 0)
+        if most - least + above - below + max(ends) - min(ends) <= high - low:
+            index, below, above = rest, below + min(ends), above + max(ends)
             low, high = least + below, most + above
     return low, high

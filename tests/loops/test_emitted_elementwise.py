@@ -13,7 +13,7 @@ from passlab.core.numerics import same_bits, ulp_error
 from passlab.core.op import OPS
 from passlab.core.types import DTYPES, is_float, is_narrow_float
 
-REAL = [dtype for dtype in DTYPES.values() if dtype.kind != "c"]
+REAL = [DTYPES[name] for name in "bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64".split()]
 COMPUTED = [dtype for dtype in REAL if not is_narrow_float(dtype)]
 
 

@@ -49,7 +49,9 @@ def is_lowered(region: Region) -> bool:
     return not LOOP_OPS.isdisjoint(region.ops)
 
 
-def _for_type(*carried: Type, regions: tuple[Region], axis: str, start: Index, count: int | None, stop: int, clamp: bool) -> Any:
+def _for_type(
+    *carried: Type, regions: tuple[Region], axis: str, start: Index, count: int | None, stop: int, clamp: bool
+) -> Any:
     (body,) = regions
     require(body.parameter_types == carried == body.output_types, "its region takes and gives the carried values")
     require(isinstance(start, Index) and (count is None or 0 < count <= MAX_ELEMENTS), "it has a start and a count")

@@ -28,8 +28,12 @@ class Accumulator:
     dtype: DType
     lanes: Lanes
 
-    def start(self) -> State:
-        return [self.b.constant(self.combiner.identity(self.dtype), self.dtype, self.lanes)]
+    def start(self, afresh: bool = False) -> State:
+        """Adding -0.0 changes nothing and so costs nothing, but a whole sum starts at 0.0, as NumPy's does."""
+        is_sum = self.combiner == "add" and self.dtype.kind == "f"
+        return [
+            self.b.constant(-0.0 if afresh and is_sum else self.combiner.identity(self.dtype), self.dtype, self.lanes)
+        ]
 
     def merge(self, totals: State, later: State) -> State:
         return [combine(self.b, self.combiner, totals[0], later[0])]
@@ -45,8 +49,12 @@ class Accumulator:
 @dataclass
 class ProductSum(Accumulator):
     fused: bool  # a target with no FMA instruction would call the C library for each
+    parts: tuple[DType, ...] = ()
 
     def step(self, totals: State, terms: State) -> State:
+        if self.parts:
+            operands = [self.b.spread(each, self.lanes) for each in (*terms, *totals)]
+            return [self.b.pure("dot_add", operands, self.dtype, self.lanes, {"parts": self.parts})]
         if self.fused and self.dtype.kind == "f":
             return [self.b.apply("fma", *terms, *totals)]
         return self.merge(totals, [self.b.apply("multiply", *(self.b.spread(term, self.lanes) for term in terms))])
@@ -58,7 +66,7 @@ class BestPosition(Accumulator):
 
     first: Tile | None  # the least position, if they do rise
 
-    def start(self) -> State:
+    def start(self, afresh: bool = False) -> State:
         position = self.first or self.b.constant(self.combiner.identities(self.dtype)[1], INT64)
         return [*super().start(), self.b.spread(position, self.lanes)]
 
@@ -69,7 +77,8 @@ class BestPosition(Accumulator):
         if not self.first:
             is_no_worse = b.apply("logical_not", self._beats(best, value))
             take = b.apply("logical_or", take, b.apply("logical_and", is_no_worse, b.test("less", at, position)))
-        return [b.apply("where", take, value, best), b.apply("where", take, at, position)]
+        # The best value does not wait for the comparison, which would make a long chain of dependent instructions.
+        return [*super().merge([best], [value]), b.apply("where", take, at, position)]
 
     def _beats(self, value: Tile, other: Tile) -> Tile:
         """A NaN beats everything but another NaN."""

@@ -36,6 +36,7 @@ class Analysis:
         for parameter in region.parameters:
             self._define(parameter, NO_AXES)
         self._visit(region, {})
+        self.has_guards = "inside" in region.ops or any(self._guards.values())
 
     def _define(self, statement: Instruction, varies: AxisSet) -> None:
         for id, type in zip(statement.results, statement.types, strict=True):
@@ -104,23 +105,40 @@ def written_by(nest: Instruction) -> set[int]:
     return {each.args[0] for region in nest.regions for each in region.walk() if each.op in WRITERS}
 
 
+def may_repeat(nest: Instruction) -> bool:
+    """Whether running some of its points twice changes nothing."""
+    (region,) = nest.regions
+    found = [each for each in accesses([nest], {}) if each.buffer in region.captures]
+    read = {each.buffer for each in found if not each.writes or each.instruction.attrs.get("combiner")}
+    writes = Counter(each.buffer for each in found if each.writes)
+    # Another thread may be at the same point, so there must be no earlier value to write over the final one.
+    return read.isdisjoint(writes) and max(writes.values(), default=1) == 1
+
+
 def is_scan(nest: Instruction) -> bool:
     """Whether a stage is ordered only for the sake of `running`, so that a vector of its points can go at once."""
     (region,), axes = nest.regions, nest.attrs["axes"]
     if len(axes) != 1 or region.outputs or "running" not in region.ops or not region.ops.isdisjoint(NESTS):
         return False
-    found = accesses(region.body, {})
-    stores = [each for each in found if each.writes]
-    buffers = Counter(each.buffer for each in found)
-    plain = (len(each.instruction.args) == 2 and each.at.stride(axes[0][0]) for each in stores)
-    return all(plain) and all(buffers[each.buffer] == 1 for each in stores)
+    ((axis, size),), found = axes, accesses(region.body, {})
+    for store in (each for each in found if each.writes):
+        # Each point has its own elements of a written buffer: all its addresses there move together, and far apart.
+        stride = abs(store.at.stride(axis) or 0)
+        gaps = [each.at - store.at for each in found if each.buffer == store.buffer]
+        if not stride or len(store.instruction.args) > 2:
+            return False
+        if not all(gap.is_constant and (not gap.constant or abs(gap.constant) >= stride * size) for gap in gaps):
+            return False
+    return True
 
 
 def vector_width(nest: Instruction, target: Target) -> int:
     """How many lanes fill a vector, for the size of element that most of the nest's work has."""
-    working = (each for each in nest.regions[0].walk() if each.op not in ("index", "constant", "scratch"))
-    sizes = Counter(type.dtype.itemsize for each in working for type in each.types if type.dtype.kind != "b")
-    return target.vector_bytes // max(sizes, key=lambda size: (sizes[size], size), default=1)
+    sizes: Counter[int] = Counter()
+    for each, ranges in walk([nest], {}):
+        if each.op not in ("index", "constant", "scratch") and each.types and each.types[0].dtype.kind != "b":
+            sizes[each.types[0].dtype.itemsize] += math.prod(ranges.values())
+    return target.vector_bytes // max(sizes, key=lambda size: (sizes[size], size), default=4)
 
 
 def cost_of(statement: Instruction) -> int:

@@ -14,6 +14,7 @@ import numpy as np
 from passlab.core import Graph, Instruction, Literal, Region, tensor
 from passlab.core.combiners import Combiner
 from passlab.core.index import Index
+from passlab.core.op import OPS
 from passlab.core.ops.loops import Guards, Lanes, shape_of
 from passlab.core.types import DType, Type
 
@@ -144,13 +145,11 @@ class Builder:
         depth = self.outermost(dynamic, [index for index, _ in guards])
         return self.pure("mask", dynamic, BOOL, lanes, {"guards": guards, "lanes": lanes}, depth)
 
-    def loop(
-        self, axis: str, stop: int, state: State, step: Callable[[State], State], start: Index, count: int | None
-    ) -> State:
+    def loop(self, axis: str, stop: int, state: State, step: Callable[[State], State], **bounds: Any) -> State:
         self.variables[axis] = self.depth + 1
         region, outputs = self._region(state, step, self.blocks[-1].floor)
         return self._control(
-            "for", state, outputs, {"axis": axis, "start": start, "count": count, "stop": stop}, region
+            "for", state, outputs, {**OPS["for"].defaults, "axis": axis, "stop": stop, **bounds}, region
         )
 
     def parallel(self, axis: str, stop: int, task: Callable[[], State]) -> None:

@@ -61,17 +61,23 @@ class Frame:
         return replace(self, lanes=outer | {axis: self.lanes[axis] for axis in axes if axis in self.lanes})
 
 
-def interior(statements: Collection[Instruction], frame: Frame, analysis: Analysis) -> Guards:
-    """Guards on the loop variables, under which the statements' costly guards hold in every lane and inner loop."""
+def interior(statements: Collection[Instruction], frame: Frame, analysis: Analysis, *, costly: bool) -> Guards:
+    """Guards on the loop variables, under which the statements' guards hold in every lane and every inner loop.
+
+    With `costly`, those are left out that one scalar test decides for whole vectors, unless a contraction repeats it.
+    """
+    vector_axis = next(reversed(frame.lanes))
     limits: dict[Index, tuple[float, float]] = {}
     lane_names = {name for lanes in frame.lanes.values() for name, _ in lanes}
     variables = frame.facts.ranges.keys() - lane_names
 
-    def visit(statement: Instruction, facts: Facts) -> None:
+    def visit(statement: Instruction, facts: Facts, any_guard: bool) -> None:
         if "axes" in statement.attrs:
             for each in body_of(statement):
-                visit(each, facts.over(statement.attrs["axes"]))
+                visit(each, facts.over(statement.attrs["axes"]), any_guard or statement.op == "contract")
         for guard, size in analysis.guards(statement):
+            if not (any_guard or vector_axis in guard.variables):
+                continue
             index = guard.substitute(frame.values, facts.ranges)
             outer = Index(
                 {atom: factor for atom, factor in index.terms.items() if Index.of(atom).variables <= variables}
@@ -82,7 +88,7 @@ def interior(statements: Collection[Instruction], frame: Frame, analysis: Analys
                 limits[outer] = max(least, -low), min(most, size - 1 - high)
 
     for statement in statements:
-        visit(statement, frame.facts)
+        visit(statement, frame.facts, not costly)
     usual = [
         (outer, int(low), int(high))
         for outer, (low, high) in limits.items()
@@ -98,11 +104,3 @@ def _is_usual(index: Index, least: float, most: float, facts: Facts) -> bool:
         return False
     inside = min(high, most) // step + -max(low, least) // step + 1
     return 2 * inside >= (high - low) // step + 1
-
-
-def has_costly_guards(statement: Instruction, frame: Frame, analysis: Analysis) -> bool:
-    """A guard is cheap if one scalar test serves whole vectors, unless it is in the loop of a contraction."""
-    inner = statement.regions[0].walk() if "axes" in statement.attrs else [statement]
-    indices = [index for each in inner for index, _ in analysis.guards(each)]
-    vector_axis = next(reversed(frame.lanes))
-    return any(statement.op == "contract" or vector_axis in index.variables for index in indices)

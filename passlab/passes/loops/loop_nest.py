@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from passlab.core import Instruction, UnsupportedError
 from passlab.core.combiners import COMBINERS, Combiner
@@ -13,7 +13,7 @@ from passlab.core.index import Index
 from passlab.core.ops.loops import MAX_TILE, Lanes
 from passlab.core.ops.points import grouped
 from passlab.passes.loops.accumulators import Accumulator, BestPosition, ProductSum, position_dtype, running_dtype
-from passlab.passes.loops.analysis import is_scan, vector_width, work
+from passlab.passes.loops.analysis import is_scan, may_repeat, vector_width, work
 from passlab.passes.loops.builder import State, Tile
 from passlab.passes.loops.frames import Frame
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # How many terms one lane adds up in a row. Blocks of blocks bound the error of any length.
 SUM_CHAIN, PRODUCT_CHAIN = 32, 256
 MAX_UNROLLED = 64  # copies of a body
+MAX_OVERLAP = 1 / 24  # of an axis
 TASK_WORK, MIN_TASKS, MAX_TASKS = 12_000, 8, 512
 TASK = "_task"
 
@@ -95,7 +96,7 @@ class LoopNest:
 
     def _is_square(self) -> bool:
         """A square may be transposed in registers, so it stays one in the tails."""
-        return len(self.tile) == 2 and set(self.tile.values()) == {self.width}
+        return len(self.tile) == 2 and set(self.tile.values()) == {self._lanes(*[*self.tile.items()][-1])[-1][1]}
 
     def _whole_tile(self) -> Frame:
         frame = self.outer
@@ -113,7 +114,12 @@ class LoopNest:
         outputs, types = self.region.outputs, self.analysis.types
         if self.nest.op == "contract":
             yield ProductSum(
-                self.b, COMBINERS["add"], types[outputs[0]].dtype, lanes(outputs), self.lowering.target.has_fma
+                self.b,
+                COMBINERS["add"],
+                types[outputs[0]].dtype,
+                lanes(outputs),
+                self.lowering.target.has_fma,
+                self.nest.attrs["parts"],
             )
         for combiner, ids in grouped(self.nest.attrs.get("combiners", ()), outputs):
             details = self.b, combiner, types[ids[0]].dtype, lanes(outputs)
@@ -150,8 +156,11 @@ class LoopNest:
             chain *= max(trips, 1)
         return blocks
 
-    def _start(self) -> State:
-        return [tile for each in self.accumulators for tile in each.start()]
+    def _start(self, afresh: bool = False) -> State:
+        return [tile for each in self.accumulators for tile in each.start(afresh)]
+
+    def _merge(self, totals: State, later: State) -> State:
+        return [total for each, *parts in self._each(totals, later) for total in each.merge(*parts)]
 
     def _each(self, *states: State) -> Iterator[tuple[Accumulator, ...]]:
         """Each accumulator with its part of each state."""
@@ -197,44 +206,58 @@ class LoopNest:
             return self._body(frame.ordered_as(self.tile) if len(self.tile) > 1 else frame, state)
         axis = self.axes[level]
         share, rest = self.shares.get(axis.name), axis.size % axis.step
+        bounds = {"start": share.number * share.tiles, "count": share.tiles} if share else {}
 
-        def tile(number: Index, frame: Frame, state: State, points: int = axis.step) -> State:
+        def from_point(first: Index, frame: Frame, state: State, points: int = axis.step) -> State:
             # Accumulators keep their shape in the tail, where the lanes that have no point leave them alone.
             lanes = self._lanes(axis.name, axis.step if self.accumulators or self._is_square() else points)
-            return self._over(level + 1, frame.at(axis.name, number * axis.step, lanes, points), state)
+            return self._over(level + 1, frame.at(axis.name, first, lanes, points), state)
 
-        if share:
-            self._loop(axis.name, axis.whole, share.number * share.tiles, share.tiles, frame, state, tile)
-        elif self.unrolled or axis.whole == 1:
+        def tile(number: Index, frame: Frame, state: State) -> State:
+            return from_point(number * axis.step, frame, state)
+
+        def tile_inside(number: Index, frame: Frame, state: State) -> State:
+            name, stop = f"{axis.name}_first", axis.size - axis.step + 1
+            return self._loop(name, stop, frame, state, from_point, start=number * axis.step, count=1, clamp=True)
+
+        def tail() -> State:
+            return from_point(Index.of(axis.size - rest), frame, state, rest)
+
+        if rest and self._overlaps(axis):
+            return self._loop(axis.name, axis.tiles, frame, state, tile_inside, **bounds)
+        if not share and (self.unrolled or axis.whole == 1):
             for number in range(axis.whole):
-                state = tile(Index.of(number), frame, state)
+                if self.nest.op == "stage" and level + 1 < len(self.axes) and not self.runnings:
+                    # Each row of a window is combined by itself, so that the windows that share a row share that work.
+                    state = self._merge(state, tile(Index.of(number), frame, self._start(afresh=True)))
+                else:
+                    state = tile(Index.of(number), frame, state)
         else:
-            state = self._in_blocks(axis, self.blocks[axis.name], Index(), None, frame, state, tile)
-        if not rest:
-            return state
-        if not share:
-            return tile(Index.of(axis.whole), frame, state, rest)
-        is_last = ((share.number - axis.whole // share.tiles, 1),)
-        return self.b.branch(is_last, (), lambda: tile(Index.of(axis.whole), frame, state, rest), tuple)
+            state = self._in_blocks(axis, self.blocks[axis.name], frame, state, tile, **bounds)
+        if rest and share:
+            return self.b.branch(((share.number - axis.whole // share.tiles, 1),), (), tail, tuple)
+        return tail() if rest else state
 
-    def _in_blocks(
-        self, axis: Axis, blocks: list[int], start: Index, count: int | None, frame: Frame, state: State, tile: Step
-    ) -> State:
+    def _overlaps(self, axis: Axis) -> bool:
+        """Whether the last tile steps back to end with the axis, which saves a second copy of the code."""
+        repeated = axis.tiles * axis.step - axis.size
+        is_cheap = repeated <= axis.size * (1 if self._is_square() else MAX_OVERLAP)
+        return is_cheap and not self.accumulators and not self.unrolled and may_repeat(self.nest)
+
+    def _in_blocks(self, axis: Axis, blocks: list[int], frame: Frame, state: State, tile: Step, **bounds: Any) -> State:
         if not blocks:
-            return self._loop(axis.name, axis.whole, start, count, frame, state, tile)
+            return self._loop(axis.name, axis.whole, frame, state, tile, **bounds)
 
         def block(number: Index, frame: Frame, totals: State) -> State:
-            partial = self._in_blocks(axis, blocks[1:], number * blocks[0], blocks[0], frame, self._start(), tile)
-            return [tile for each, *parts in self._each(totals, partial) for tile in each.merge(*parts)]
+            inner = {"start": number * blocks[0], "count": blocks[0]}
+            return self._merge(totals, self._in_blocks(axis, blocks[1:], frame, self._start(), tile, **inner))
 
         stop = -(-axis.whole // math.prod(blocks))
-        return self._loop(f"{axis.name}_block{len(blocks)}", stop, start, count, frame, state, block)
+        return self._loop(f"{axis.name}_block{len(blocks)}", stop, frame, state, block, **bounds)
 
-    def _loop(
-        self, name: str, stop: int, start: Index, count: int | None, frame: Frame, state: State, step: Step
-    ) -> State:
+    def _loop(self, name: str, stop: int, frame: Frame, state: State, step: Step, **bounds: Any) -> State:
         inner = frame.knowing(frame.facts.over([(name, stop)]))
-        return self.b.loop(name, stop, state, lambda carried: step(Index.of(name), inner, carried), start, count)
+        return self.b.loop(name, stop, state, lambda carried: step(Index.of(name), inner, carried), **bounds)
 
     def _body(self, frame: Frame, state: State) -> State:
         b, lowering, parts = self.b, self.lowering, list(self._each(state))

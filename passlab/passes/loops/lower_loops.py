@@ -23,7 +23,7 @@ from passlab.core.target import Target, cpu_target
 from passlab.passes.loops import accumulators
 from passlab.passes.loops.analysis import Analysis, AxisSet, written_by
 from passlab.passes.loops.builder import Builder, State, Tile
-from passlab.passes.loops.frames import Frame, has_costly_guards, interior
+from passlab.passes.loops.frames import Frame, interior
 from passlab.passes.loops.loop_nest import LoopNest
 from passlab.passes.loops.ranking import expand_rankings
 
@@ -97,11 +97,10 @@ class Lowering:
         return then()
 
     def _interior(self, body: Sequence[Instruction], position: int, frame: Frame) -> Guards:
-        if frame.at_border or not frame.lanes or not has_costly_guards(body[position], frame, self.analysis):
+        if frame.at_border or not frame.lanes or not self.analysis.has_guards:
             return ()
-        if not interior(body[position : position + 1], frame, self.analysis):
-            return ()
-        return interior(body[position:], frame, self.analysis)
+        worthwhile = interior(body[position : position + 1], frame, self.analysis, costly=True)
+        return worthwhile and interior(body[position:], frame, self.analysis, costly=False)
 
     def _either(
         self, guards: Guards, rest: Sequence[Instruction], inside: Frame, border: Frame, then: Callable[[], State]

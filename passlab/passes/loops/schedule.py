@@ -9,12 +9,13 @@ accumulators. Short rows are taken several at a time for the same reason. A nest
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from passlab.core import Instruction, Module, Rebuilder, Region
-from passlab.core.ops.kernel import NESTS
+from passlab.core.ops.kernel import NESTS, Axes
 from passlab.core.target import Target, cpu_target
-from passlab.passes.kernel.nests import body_of, with_attrs, with_body
+from passlab.passes.kernel.nests import accesses, body_of, with_attrs, with_body
 from passlab.passes.loops.analysis import Analysis, vector_width, work
 from passlab.passes.loops.axis_order import in_memory_order, is_scheduled
 from passlab.passes.loops.vector_axis import Choice, choose, points, size_of, unrolls
@@ -22,6 +23,8 @@ from passlab.passes.loops.vector_axis import Choice, choose, points, size_of, un
 TILE_SIZE = 128  # instructions in a loop's body; more overlap no better, and take longer to compile
 VECTORS = 4
 SHORT_ROW = 16  # vectors
+GUARDED_SIZE = 256  # for a whole row of a padded array
+TINY_POINTS, TINY_SIZE = 4, 24
 THREADED_WORK = 30_000  # instructions; less is done before another thread has started
 
 
@@ -48,6 +51,12 @@ def _reduction_axes(region: Region) -> list[object]:
     return [each.attrs["axes"] for each in region.walk() if each.op in NESTS and each.results]
 
 
+def _is_tiny(nest: Instruction) -> bool:
+    """A partly filled vector cannot be forwarded from a store to a load, which stalls a loop of tiny kernels."""
+    inner = [each for each in nest.regions[0].walk() if each.regions]
+    return points(nest) <= TINY_POINTS and all(map(unrolls, [nest, *inner])) and size_of(nest) <= TINY_SIZE
+
+
 def _power_of_two(limit: float) -> int:
     return 1 << max(int(limit), 1).bit_length() - 1
 
@@ -55,6 +64,7 @@ def _power_of_two(limit: float) -> int:
 class _Scheduler:
     def __init__(self, region: Region, target: Target) -> None:
         self.analysis, self.target = Analysis(region), target
+        self.room = TILE_SIZE
         self.notes: list[str] = []
         self.refusals: list[str] = []
 
@@ -65,7 +75,12 @@ class _Scheduler:
         if is_scheduled(statement) or points(statement) == 1:
             alone = alone and points(statement) == 1
             return with_body(statement, [self.statement(each, alone) for each in body_of(statement)])
-        scheduled = self._apply(statement, choose(statement, self.analysis, self.target), rows=1)
+        if alone and _is_tiny(statement):
+            self.notes.append(f"{_names(statement)} written out as scalars")
+            return self._in_lanes(statement)
+        choice = choose(statement, self.analysis, self.target)
+        self.room = TILE_SIZE if alone and choice.cost < THREADED_WORK else 12 * self.target.registers
+        scheduled = self._apply(statement, choice, rows=1)
         return self._threaded(statement, scheduled) if alone and statement.op == "stage" else scheduled
 
     def _threaded(self, stage: Instruction, scheduled: Instruction) -> Instruction:
@@ -97,7 +112,7 @@ class _Scheduler:
             self.refusals.append(f"no vectors along {_names(nest)}: they would save nothing, or change the order")
         return with_attrs(with_body(nest, body), tile=tile) if tile else with_body(nest, body)
 
-    def _interleaved(self, nest: Instruction, choice: Choice) -> tuple[tuple[str, int], ...]:
+    def _interleaved(self, nest: Instruction, choice: Choice) -> Axes:
         """Several rows at once, if each is a short reduction whose end would otherwise be waited for."""
         inner = [(body_of(nest)[at], each) for at, each in choice.inner.items()]
         if nest.op != "stage" or not nest.attrs["axes"] or not any(each.results for each, _ in inner):
@@ -107,29 +122,45 @@ class _Scheduler:
             return ()
         vectors = max(-(-dict(each.attrs["axes"])[own.axis] // vector_width(each, self.target)) for each, own in inner)
         shares_factor = any(each.op == "contract" for each, _ in inner)
-        rows = min(size, 8 if vectors <= 2 else 4, _power_of_two(TILE_SIZE / max(size_of(each) for each, _ in inner)))
-        if rows == 1 or (vectors > SHORT_ROW and not shares_factor):
+        rows = min(size, 8 if vectors <= 2 else 4, _power_of_two(self.room / max(size_of(each) for each, _ in inner)))
+        finds_positions = any(combiner.arity > 1 for each, _ in inner for combiner in each.attrs.get("combiners", ()))
+        if rows == 1 or (vectors > SHORT_ROW * (8 if finds_positions else 1) and not shares_factor):
             return ()
         self.notes.append(f"{rows} rows of {name} at once")
         return ((name, rows),)
 
     def _vectorised(self, nest: Instruction, choice: Choice, axis: str, rows: int) -> Instruction:
         length, width = dict(nest.attrs["axes"])[axis], vector_width(nest, self.target)
+        width = choice.rows[0][1] if choice.transposes else width
         rows *= math.prod(size for _, size in choice.rows)
         size, available = max(size_of(nest), 1) * rows, -(-length // width)
-        sums = [each for each in body_of(nest) if each.regions and each.results and not unrolls(each)]
+        sums = [each for each in nest.regions[0].walk() if each.regions and each.results and not unrolls(each)]
         # A long loop inside has an accumulator for each vector, and reads that much of each row of memory.
-        most = self.target.registers // 2 // max(len(each.results) for each in sums) if sums else VECTORS
-        vectors = _power_of_two(min(TILE_SIZE / size, max(most // rows, 2 * (rows <= 4))))
+        accumulators = max((len(each.results) for each in sums), default=math.inf)
+        most = max(VECTORS, int(min(self.target.registers / 2 / accumulators, TILE_SIZE / 2 / size)))
+        vectors = _power_of_two(min(self.room / size, max(most // rows, 2 * (rows <= 4))))
         guarded = any(self.analysis.guards(each) for each in nest.regions[0].walk())
         if choice.transposes or nest.attrs.get("ordered"):
             vectors = 1
-        elif available <= (vectors if sums else 2 * vectors) or (guarded and available * size <= 4 * TILE_SIZE):
+        elif available <= (vectors if sums else 2 * vectors) or (
+            guarded and available <= 2 * VECTORS and available * size <= GUARDED_SIZE
+        ):
             vectors = available  # one tile needs no loop, and its guards are known before it runs
-        tile = (*choice.rows, (axis, min(vectors * width, length)))
+        shared = () if rows > 1 or vectors * size > TILE_SIZE else self._rows_that_share(nest, axis)
+        tile = (*shared, *choice.rows, (axis, min(vectors * width, length)))
         self.notes.append(f"{vectors} vector{'s' * (vectors > 1)} along {axis}{', transposed' * choice.transposes}")
-        axes = sorted(nest.attrs["axes"], key=lambda each: each[0] == axis and not sums)
+        axes = sorted(nest.attrs["axes"], key=lambda each: each[0] == axis and not (sums or choice.transposes))
         return with_attrs(with_body(nest, map(self._in_lanes, body_of(nest))), tile=tile, axes=tuple(axes))
+
+    def _rows_that_share(self, nest: Instruction, axis: str) -> Axes:
+        """Two rows at once, if their windows overlap, so that what both need is loaded once."""
+        for window in filter(unrolls, body_of(nest)):
+            for access, (name, size) in itertools.product(accesses([window], {}), nest.attrs["axes"]):
+                stride = access.at.stride(name)
+                overlaps = stride and any(access.at.stride(offset) == stride for offset, _ in window.attrs["axes"])
+                if overlaps and name != axis and (size % 2 == 0 or size > 24) and self.analysis.may_tile(nest, name):
+                    return ((name, 2),)
+        return ()
 
     def _in_lanes(self, statement: Instruction) -> Instruction:
         if not statement.regions:

@@ -13,11 +13,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from passlab.core import Graph, Instruction, Module, Rebuilder, Region, Value, tensor
 from passlab.core.combiners import COMBINERS
-from passlab.core.index import Index, linear
+from passlab.core.index import Index, Ranges, linear
 from passlab.core.ops.kernel import Axes, load, scratch, stage, store
+from passlab.core.target import cpu_target
 from passlab.passes.kernel.nests import (
     accesses,
     axis_names_in,
@@ -29,13 +31,15 @@ from passlab.passes.kernel.nests import (
     with_attrs,
     with_axes,
 )
+from passlab.passes.loops.analysis import Analysis
 from passlab.passes.loops.axis_order import in_memory_order, is_scheduled
-from passlab.passes.loops.vector_axis import points
+from passlab.passes.loops.vector_axis import choose, points
 
 LONG = 1 << 17  # terms in all; fewer are not worth threads
 CHUNKS, ENOUGH_ROWS = 64, 8
 CHUNK_TERMS, CHUNK_ROWS = 1 << 13, 32  # the least that a chunk holds, in all and for each result
-COLUMNS_AT_ONCE, TALL = 256, 128
+COLUMNS_AT_ONCE, TALL = 128, 128
+ITSELF = -1
 GRAIN = 64  # a chunk's length is a multiple of this where it can be, so that its loop has no tail
 
 
@@ -48,12 +52,13 @@ def split_long_reductions(module: Module) -> Module:
             if any(map(is_scheduled, region.body)) or not any(_terms(each) >= LONG for each in region.body):
                 continue
             region = in_memory_order(region)
-            plans = [_plan(statement) for statement in region.body]
+            analysis = Analysis(region)
+            plans = [_plan(statement, analysis) for statement in region.body]
             if not any(plans):
                 continue
             split = rebuilder.region((), _Splitter(rebuilder, region, plans).build)
             kernel = rebuilder.append(node.instruction._replace(regions=(region.with_body(split.body),)))
-            counts = ", ".join(str(count) for plan in plans for count in plan.values() if count > 1)
+            counts = ", ".join(str(count) for plan in plans if plan for count in plan.chunks.values() if count > 1)
             rebuilder.replace(node, kernel, kind="reassociating", note=f"into {counts} chunks")
     return rebuilder.finish()
 
@@ -62,15 +67,29 @@ def _is_free(statement: Instruction) -> bool:
     return statement.op in ("stage", "contract") and not statement.attrs.get("ordered")
 
 
-def _plan(statement: Instruction) -> dict[int, int]:
-    """For each nest in its body that gets a stage of its own, by position: the number of chunks. -1 is itself."""
-    if not _is_free(statement):
-        return {}
+class Plan(NamedTuple):
+    """How to take a stage apart."""
+
+    chunks: dict[int, int]  # for each nest that gets a stage of its own, by its position; ITSELF is the stage
+    by_columns: bool = False  # vectors will run along the stage's axes, and not along its reductions'
+
+
+def _plan(statement: Instruction, analysis: Analysis) -> Plan | None:
+    if not _is_free(statement) or _terms(statement) < LONG:
+        return None
     if statement.results and points(statement) >= ENOUGH_ROWS:
-        return {-1: count} if (count := _chunks(statement, ())) > 1 else {}
-    body, axes = body_of(statement), statement.attrs["axes"]
-    plan = {at: _chunks(each, axes) if each.results else 1 for at, each in enumerate(body) if _is_free(each)}
-    return plan if max(plan.values(), default=1) > 1 else {}
+        plan = Plan({ITSELF: _chunks(statement, 1, CHUNKS)})
+    else:
+        results, by_columns = points(statement), choose(statement, analysis, cpu_target()).axis is not None
+        units = -(-results // COLUMNS_AT_ONCE) if by_columns else results
+        plan = Plan({}, by_columns)
+        for position, each in enumerate(body_of(statement)):
+            wanted = CHUNKS // units if units < ENOUGH_ROWS else 1
+            if by_columns:
+                wanted = max(wanted, min(_height(statement, each, analysis) // TALL, CHUNKS))
+            if _is_free(each):
+                plan.chunks[position] = _chunks(each, results, min(wanted, _terms(each) // CHUNK_ROWS))
+    return plan if max(plan.chunks.values(), default=1) > 1 else None
 
 
 def _terms(statement: Instruction) -> int:
@@ -79,30 +98,24 @@ def _terms(statement: Instruction) -> int:
     return max((math.prod(inside(each, ranges).values()) for each, ranges in found), default=0)
 
 
-def _chunks(reduction: Instruction, outer: Axes) -> int:
-    results = math.prod(size for _, size in outer)
-    terms = results * _terms(reduction)
-    if terms < LONG:
+def _height(outer: Instruction, inner: Instruction, analysis: Analysis) -> int:
+    """The most rows that one access in the inner nest walks down, for each of the outer stage's columns."""
+    columns = dict(outer.attrs["axes"])
+    found = [(analysis.touched(each.instruction), each.ranges) for each in accesses([inner], {})]
+    heights = (math.prod(rows.get(name, 1) for name in axes) for axes, rows in found if not axes.isdisjoint(columns))
+    return max(heights, default=0)
+
+
+def _chunks(reduction: Instruction, results: int, wanted: int) -> int:
+    terms = _terms(reduction)
+    if not reduction.results or terms * results < LONG:
         return 1
-    length = max(size for _, size in reduction.attrs["axes"]) if reduction.attrs["axes"] else 1
-    if _runs_down_columns(reduction, outer):
-        units, least = -(-results // COLUMNS_AT_ONCE), CHUNK_ROWS
-        wanted = max(CHUNKS // units, min(terms // results // TALL, CHUNKS))
-    else:
-        least, wanted = 1, CHUNKS // results if results < ENOUGH_ROWS else 1
-    return min(wanted, terms // CHUNK_TERMS, terms // results // least, length)
-
-
-def _runs_down_columns(reduction: Instruction, outer: Axes) -> bool:
-    own = {name for name, _ in reduction.attrs["axes"]}
-    found = [each.at for each in accesses([reduction], {}) if each.at.variables & own]
-    return any(
-        at.stride(name) == 1 and not any(at.stride(each) == 1 for each in own) for at in found for name, _ in outer
-    )
+    longest = max((size for _, size in reduction.attrs["axes"]), default=1)
+    return max(1, min(wanted, terms * results // CHUNK_TERMS, longest))
 
 
 class _Splitter:
-    def __init__(self, graph: Graph, region: Region, plans: Sequence[dict[int, int]]) -> None:
+    def __init__(self, graph: Graph, region: Region, plans: Sequence[Plan | None]) -> None:
         self.graph, self.region, self.plans = graph, region, plans
         self.taken = axis_names_in(region.body)
         self.axes: Axes = ()  # of the stage that is being taken apart
@@ -113,10 +126,10 @@ class _Splitter:
     def build(self) -> None:
         for statement, plan in zip(self.region.body, self.plans, strict=True):
             self.axes, self.spilled, self.constants = (), {}, {}
-            if plan and -1 not in plan:
+            if plan and ITSELF not in plan.chunks:
                 self._distribute(statement, plan)
             else:
-                self.graph.append(self._in_chunks(statement, plan[-1]) if plan else statement)
+                self.graph.append(self._in_chunks(statement, plan.chunks[ITSELF]) if plan else statement)
 
     @property
     def _count(self) -> int:
@@ -126,18 +139,18 @@ class _Splitter:
     def _point(self) -> Index:
         return linear([Index.of(name) for name, _ in self.axes], [size for _, size in self.axes], {})
 
-    def _distribute(self, outer: Instruction, plan: dict[int, int]) -> None:
+    def _distribute(self, outer: Instruction, plan: Plan) -> None:
         """Each planned nest runs at all the outer points before the next begins, and so do the statements between."""
         self.axes = outer.attrs["axes"]
-        body = self._with_shared_scratch(outer)
+        body = self._with_shared_scratch(outer, plan.by_columns)
         pending: list[Instruction] = []
         for position, statement in enumerate(body):
             if statement.op == "constant":
                 self.constants[statement.results[0]] = statement
-            elif position in plan and (plan[position] > 1 or not statement.results):
+            elif position in plan.chunks and (plan.chunks[position] > 1 or not statement.results):
                 later = {id for each in body[position:] for id in each.uses}.union(outer.regions[0].outputs)
                 self._run(pending, later)
-                pending = [self._in_chunks(statement, plan[position])] if statement.results else []
+                pending = [self._in_chunks(statement, plan.chunks[position])] if statement.results else []
                 self._run([] if statement.results else [statement], set())
             elif statement.op != "scratch":
                 pending.append(statement)
@@ -145,7 +158,7 @@ class _Splitter:
             region = self.graph.region((), lambda: self._replay(pending, outer.regions[0].outputs))
             self.graph.append(outer._replace(regions=(region,)))
 
-    def _with_shared_scratch(self, outer: Instruction) -> list[Instruction]:
+    def _with_shared_scratch(self, outer: Instruction, by_columns: bool) -> list[Instruction]:
         """Its body, once each point's scratch is a row of a buffer that outlives the stage."""
         sizes = {}
         for each in body_of(outer):
@@ -153,12 +166,16 @@ class _Splitter:
                 sizes[each.results[0]] = each.types[0].size
                 self.graph.append(each._replace(types=(each.types[0].with_shape((self._count * each.types[0].size,)),)))
 
-        def moved(access: Instruction, ranges: object) -> Instruction:
+        def moved(access: Instruction, ranges: Ranges) -> Instruction:
             if access.op not in ("load", "store") or access.args[0] not in sizes:
                 return access
             at, size = access.attrs["at"], sizes[access.args[0]]
             guards = () if at.is_within(size, ranges) else ((at, size),)
-            return with_attrs(access, at=at + self._point * size, guards=access.attrs["guards"] + guards)
+            return with_attrs(
+                access,
+                at=at * self._count + self._point if by_columns else at + self._point * size,
+                guards=access.attrs["guards"] + guards,
+            )
 
         return rewritten(body_of(outer), dict(self.axes), moved)
 

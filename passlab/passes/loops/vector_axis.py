@@ -18,6 +18,9 @@ from passlab.passes.loops.analysis import CALL_COST, Analysis, cost_of, is_scan,
 SHORT_AXIS = 8  # points; elements this close together are loaded as whole vectors and shuffled
 UNROLLED_POINTS, UNROLLED_SIZE = 27, 200  # a short loop is written out, up to this many instructions in all
 TRANSPOSED_SIZE = 24  # instructions; a square tile repeats each of them once for every lane
+MAX_SQUARE = 16  # lanes
+LANE_COST = 3  # of each element of a gather or a scatter
+FOLD_COST = 10  # to combine the lanes of a vector, where a few rows share the work
 LOOP_COST = 6  # to enter and to leave
 
 
@@ -78,8 +81,8 @@ class _Estimate:
     def choice(self) -> Choice:
         loops = [(name, size, False) for name, size in self.sizes.items() if name != self.axis]
         loops.append((self.axis, -(-self.sizes[self.axis] // self.width), False))
-        folding = len(self.nest.results) * (3 * self.width.bit_length() + 4)
-        cost = self._body(self.nest, loops) + folding + LOOP_COST
+        has_loop = math.prod(size for _, size, _ in loops) > 1
+        cost = self._body(self.nest, loops) + len(self.nest.results) * FOLD_COST + LOOP_COST * has_loop
         return Choice(cost, self.axis, tuple(self.rows.items()), self.transposes)
 
     def _body(self, nest: Instruction, loops: list[tuple[str, int, bool]]) -> float:
@@ -101,7 +104,7 @@ class _Estimate:
         if statement.op not in ("load", "store"):
             return cost_of(statement) * (self.width if cost_of(statement) == CALL_COST else 1)
         at, dynamic = statement.attrs["at"], statement.args[1 + (statement.op == "store") :]
-        by_lane = self.width * (2 if statement.op == "store" else 1.5)
+        by_lane = self.width * LANE_COST
         stride = at.stride(self.axis)
         if stride is None or self.axis in self.analysis.axes_of(dynamic):
             return by_lane + 4
@@ -112,8 +115,9 @@ class _Estimate:
             if not self.transposes:
                 self.rows.update((name, self.sizes[name]) for name in between if self.sizes[name] <= SHORT_AXIS)
             return abs(stride) + 1
-        across = next((name for name in between if at.stride(name) == 1 and self.sizes[name] >= self.width), None)
+        side = min(self.width, MAX_SQUARE)
+        across = next((name for name in between if at.stride(name) == 1 and self.sizes[name] >= side), None)
         if across and self.is_flat and size_of(self.nest) <= TRANSPOSED_SIZE and self.rows.keys() <= {across}:
-            self.rows[across], self.transposes = self.width, True
-            return self.width.bit_length() + 1
+            self.rows[across], self.transposes = side, True
+            return (side.bit_length() + 1) * self.width // side
         return by_lane

@@ -7,6 +7,7 @@ from typing import Any
 
 from passlab.backends.cpu.kernel import libm
 from passlab.backends.cpu.kernel.conversions import convert
+from passlab.backends.cpu.kernel.dots import dot_add
 from passlab.backends.cpu.kernel.function import F32, F64, I32, I64, Function, Operand, constant, like, unsigned
 from passlab.backends.cpu.kernel.shuffles import any_lane
 from passlab.core.errors import UnsupportedError
@@ -53,7 +54,7 @@ def _extreme(beats: str, name: str) -> Translation:
             return f.intrinsic(("s" if a.dtype.kind == "i" else "u") + name, a, b)
         if b.value is not None and b.value != 0 and b.value == b.value:
             a, b = b, a
-        return f.select(f.compare("uno", a, a), a, f.select(f.compare(beats, a, b), a, b))
+        return f.select(f.compare("ord", a, a), f.select(f.compare(beats, a, b), a, b), a)
 
     return translate
 
@@ -142,9 +143,10 @@ TRANSLATIONS: dict[str, Translation] = {
     "invert": _invert,
     "logical_not": _invert,
     "bitwise_count": _bit_count,
+    "dot_add": dot_add,
     "where": Function.select,
     "convert": convert,
-    "bitcast": lambda f, x, dtype, quant=None: f.cast("bitcast", x, dtype),
+    "bitcast": lambda f, x, dtype: f.cast("bitcast", x, dtype),
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -27,12 +28,14 @@ CONTEXT = Operand("%context", POINTER)
 
 def emit_kernel(launch: Instruction, module: Module, target: Target | None = None) -> abi.KernelCode:
     """The LLVM function for a launch that `lower-loops` has been through."""
-    return Emitter(target or cpu_target()).kernel(launch.regions[0])
+    if any(type.dtype.kind == "c" for each in launch.regions[0].walk() for type in each.types):
+        raise UnsupportedError("a kernel cannot hold complex numbers: pass it their parts, as legalize-complex does")
+    return Emitter(target or cpu_target(), module.flush_denormals).kernel(launch.regions[0])
 
 
 class Emitter:
-    def __init__(self, target: Target) -> None:
-        self.unit = Unit(target)
+    def __init__(self, target: Target, flush_denormals: bool = False) -> None:
+        self.unit, self.flush_denormals = Unit(target), flush_denormals
         self.f = Function(self.unit)
         self.tiles: dict[int, Pieces] = {}
         self.shapes: dict[int, Shape] = {}
@@ -167,7 +170,7 @@ class Emitter:
             lines.insert(0, f"  {slot.text} = getelementptr {layout}, ptr %closure, i32 0, i32 {field}")
         self.unit.definitions[name] = task.finish(f"internal void {name}({abi.TASK_PARAMETERS})")
         self.unit.declarations.add(abi.PARALLEL_DECLARATION)
-        caller.line(abi.parallel(name, closure.text, loop.attrs["stop"]))
+        caller.write(abi.parallel(name, closure.text, loop.attrs["stop"]))
 
     def emit_scratch(self, scratch: Instruction) -> None:
         (type,), memory, offset = scratch.types, self.memory, self.in_use[self.memory]
@@ -184,6 +187,7 @@ class Emitter:
         return self.access(read, read.args[1:]).read()
 
     def emit_write(self, write: Instruction) -> None:
+        self.work += self.repeats * math.prod(self.shapes[write.args[1]])
         self.access(write, write.args[2:]).write(self.tiles[write.args[1]])
 
     def emit_prefetch(self, hint: Instruction) -> None:
@@ -209,8 +213,13 @@ class Emitter:
         literal = instruction.attrs["value"]
         dtype, width = literal.type.dtype, lanes_of(literal.type.shape)
         if literal.is_splat:
-            return [constant(literal.scalar, dtype, width)] * (literal.type.size // width)
-        return [vector_constant(row, dtype) for row in literal.array.reshape(-1, width)]
+            pieces = [constant(literal.scalar, dtype, width)] * (literal.type.size // width)
+        else:
+            pieces = [vector_constant(row, dtype) for row in literal.array.reshape(-1, width)]
+        if self.flush_denormals and dtype in (np.float32, np.float64):
+            # LLVM folds arithmetic on constants as if nothing were flushed, so it must not see them.
+            return [self.f.intrinsic("arithmetic.fence", piece) for piece in pieces]
+        return pieces
 
     def moved(self, instruction: Instruction, move: Callable[[np.ndarray], np.ndarray]) -> Pieces:
         (source,) = instruction.args

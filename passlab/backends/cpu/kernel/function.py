@@ -115,6 +115,7 @@ class Function:
         self.unit, self.target = unit, unit.target
         self.blocks = [Block("entry", 0)]
         self.known: dict[str, Operand] = {}
+        self.reads: dict[tuple[str, str], Operand] = {}
         self.values: dict[str, Operand] = {}  # by name, for the tasks that capture them
 
     def name(self, prefix: str) -> str:
@@ -133,6 +134,17 @@ class Function:
         result = self.fresh(dtype, lanes)
         self.line(f"{result.text} = {text}")
         return result
+
+    def read(self, dtype: DType, lanes: int, text: str) -> Operand:
+        """An instruction that reads memory. An equal one serves if nothing has been written since, in a straight line."""
+        key = self.label, text
+        if key not in self.reads:
+            self.reads[key] = self.here(dtype, lanes, text)
+        return self.reads[key]
+
+    def write(self, text: str) -> None:
+        self.reads.clear()
+        self.line(text)
 
     def pure(self, dtype: DType, lanes: int, text: str, *operands: Operand) -> Operand:
         """An instruction that neither traps nor touches memory."""

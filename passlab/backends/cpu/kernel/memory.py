@@ -39,7 +39,6 @@ class Access:
         self.at, self.parts = at, indexer.parts(at)
         self.conditions = indexer.conditions(indexer.facts.needed(at, buffer.type.size, guards))
         self.base = self._advanced(buffer.pointer, indexer.scalar(self.parts.base))
-        self.loaded: dict[tuple[int, int, Operand | None], Operand] = {}
 
     def read(self) -> list[Operand]:
         return [convert(self.f, self._read(piece), self.buffer.type.dtype) for piece in range(len(self.conditions))]
@@ -52,7 +51,7 @@ class Access:
         if self.width == 1 and self.parts.irregular.terms:
             return self._load(self._pointers(piece), 1, condition.uniform)
         start = self._contiguous_start(live)
-        if start is not None and (condition.varying or (not all(condition.known) and self._has_masked_loads())):
+        if start is not None and self.width > 1 and self._takes_a_mask(condition):
             return self._masked("load", self._pointer(start), self.indexer.mask(condition), zero)
         if not self.parts.irregular.terms and not condition.varying and (vector := self._shuffled(live, condition)):
             return self.f.select(vector_constant(condition.known, BOOL), vector, zero)
@@ -60,11 +59,13 @@ class Access:
 
     def prefetch(self) -> None:
         for_reading, into_l2, data = (constant(each, I32) for each in (0, 2, 1))
-        self.f.line(self.f.call("llvm.prefetch.p0", "void", self._pointers(0), for_reading, into_l2, data))
+        self.f.write(self.f.call("llvm.prefetch.p0", "void", self._pointers(0), for_reading, into_l2, data))
 
-    def _has_masked_loads(self) -> bool:
-        target = self.f.target
-        return target.has_avx512 or ("avx2" in target.features and self.dtype.itemsize >= 4)
+    def _takes_a_mask(self, condition: Condition) -> bool:
+        target, is_partial = self.f.target, not all(condition.known)
+        if target.has_avx512:
+            return bool(is_partial or condition.uniform or condition.varying)
+        return bool(condition.varying or (is_partial and "avx2" in target.features and self.dtype.itemsize >= 4))
 
     def _shuffled(self, live: dict[int, int], condition: Condition) -> Operand | None:
         """Load the few vectors that cover the lanes' elements. What lies between two elements is in the buffer too."""
@@ -74,15 +75,10 @@ class Access:
         starts = sorted(set(windows.values()))
         if len(starts) > max(2, self.width // 2):
             return None
-        for start in starts:
-            if (start, length, condition.uniform) not in self.loaded:
-                self.loaded[start, length, condition.uniform] = self._load(
-                    self._pointer(start), length, condition.uniform
-                )
         sources = [-1] * self.width
         for lane, offset in live.items():
             sources[lane] = starts.index(windows[offset]) * length + offset - windows[offset]
-        return pick(self.f, [self.loaded[start, length, condition.uniform] for start in starts], sources)
+        return pick(self.f, [self._load(self._pointer(start), length, condition.uniform) for start in starts], sources)
 
     def _load(self, pointer: Operand, lanes: int, when: Operand | None) -> Operand:
         if when:  # reading zeros from elsewhere needs neither a branch nor a mask
@@ -92,7 +88,7 @@ class Access:
                 f"{zeros} = internal constant [{size} x i8] zeroinitializer, align {ALIGNMENT}"
             )
             pointer = self.f.select(when, pointer, Operand(zeros, POINTER))
-        return self.f.here(
+        return self.f.read(
             self.dtype, lanes, f"load {llvm_type(self.dtype, lanes)}, {pointer}, align {self.dtype.itemsize}"
         )
 
@@ -142,7 +138,7 @@ class Access:
                 sources.pop(offset, None)
 
     def _store(self, value: Operand, pointer: Operand) -> None:
-        self.f.line(f"store {value}, {pointer}, align {self.dtype.itemsize}")
+        self.f.write(f"store {value}, {pointer}, align {self.dtype.itemsize}")
 
     def _live(self, piece: int) -> dict[int, int]:
         """The offset of each lane that may pass its guards."""
@@ -173,6 +169,6 @@ class Access:
         name = f"llvm.masked.{kind}.{mangled(self.dtype, self.width)}.{mangled(POINTER, operands[place - 1].lanes)}"
         arguments = [*operands[:place], constant(self.dtype.itemsize, I32), *operands[place:]]
         if kind in ("load", "gather"):
-            return self.f.here(self.dtype, self.width, self.f.call(name, operands[-1].type, *arguments))
-        self.f.line(self.f.call(name, "void", *arguments))
+            return self.f.read(self.dtype, self.width, self.f.call(name, operands[-1].type, *arguments))
+        self.f.write(self.f.call(name, "void", *arguments))
         return operands[0]

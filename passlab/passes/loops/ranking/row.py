@@ -1,0 +1,88 @@
+"""What the methods of ranking share: the row's keys, and short ways to write their stages."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from passlab.core import Graph, Instruction, Value, current_graph, emit, tensor, where
+from passlab.core.combiners import COMBINERS
+from passlab.core.index import Index
+from passlab.core.ops.kernel import load, scratch, stage, store
+from passlab.core.target import Target
+from passlab.core.types import DType, is_float
+from passlab.passes.kernel.nests import fresh_name
+
+MAX_LENGTH = (1 << 31) - 1  # positions and counts are 32-bit
+THREADED_LENGTH = 1 << 16  # a lone row this long is shared among the threads
+INT32, INT64, UINT64 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint64)
+FIRST, SECOND = Index.of("$0"), Index.of("$1")  # an access's dynamic operands
+
+
+class Row:
+    def __init__(self, ranking: Instruction, graph: Graph, target: Target, names: set[str], alone: bool) -> None:
+        self.ranking, self.graph, self.target, self.names = ranking, graph, target, names
+        self.positions, self.count = graph.value(ranking.args[0]), ranking.attrs["count"]
+        ((self.axis, self.length),) = ranking.attrs["axes"]
+        self.given = ranking.regions[0].output_types[0].dtype
+        self.dtype = INT64 if self.given.itemsize == 8 else INT32  # of the sortable keys
+        self.threaded = alone and self.length >= THREADED_LENGTH
+
+    def width(self, dtype: DType) -> int:
+        return self.target.vector_bytes // dtype.itemsize
+
+    def loop(self, size: int, build: Callable[[Index], Any], lanes: int = 1, **attrs: Any) -> Any:
+        name = fresh_name("r", self.names)
+        return stage([(name, size)], build, tile=((name, lanes),), **attrs)
+
+    def reduce(self, size: int, build: Callable[[Index], Any], combiner: str, lanes: int = 1, **attrs: Any) -> Any:
+        return self.loop(size, build, lanes, combiners=(COMBINERS[combiner],), **attrs)
+
+    def each_key(self, visit: Callable[[Index, Value], None]) -> None:
+        """The one stage that computes the keys."""
+        (region,) = self.ranking.regions
+
+        def point(at: Index) -> None:
+            for each in region.body:
+                self.graph.append(each)
+            visit(at, self._sortable(self.graph.value(region.outputs[0])))
+
+        lanes = 2 * self.width(self.dtype)
+        stage([(self.axis, self.length)], point, tile=((self.axis, lanes),), parallel=self.threaded)
+
+    def keys(self, size: int | None = None, dtype: DType | None = None) -> Value:
+        """Scratch that starts with the keys."""
+        keys = scratch(tensor(self.dtype if dtype is None else dtype, (size or self.length,)))
+        self.each_key(lambda at, key: store(keys, at, key.astype(keys.dtype)))
+        return keys
+
+    def spread(self, keys: Value) -> tuple[Value, Value]:
+        """The least key, and how far the greatest is from it."""
+        least, most = (
+            self.reduce(self.length, lambda at: load(keys, at), extreme, 2 * self.width(self.dtype)).astype(INT64)
+            for extreme in ("minimum", "maximum")
+        )
+        return least, (most - least).view(UINT64)
+
+    def _sortable(self, key: Value) -> Value:
+        """Both zeros are equal, and every NaN is just above infinity."""
+        size, descending = key.dtype.itemsize, self.ranking.attrs["descending"]
+        if is_float(key.dtype):
+            bits, infinity = key.view(f"i{size}").astype(self.dtype), int(np.array(np.inf, key.dtype).view(f"i{size}"))
+            magnitude = bits & (1 << 8 * size - 1) - 1
+            signed = where(bits >= 0 if descending else bits < 0, -magnitude, magnitude)
+            return where(magnitude > infinity, -infinity - 1 if descending else infinity + 1, signed)
+        is_unsigned = key.dtype.kind == "u" and size == self.dtype.itemsize
+        ordered = key.view(self.dtype) ^ np.iinfo(self.dtype).min if is_unsigned else key.astype(self.dtype)
+        return ~ordered if descending else ordered
+
+
+def index(at: Index | int) -> Value:
+    value: Value = emit("index", at=Index.of(at))
+    return value
+
+
+def when(condition: Value, build: Callable[[], Any]) -> None:
+    emit("when", condition, regions=(current_graph().region((), build),))
