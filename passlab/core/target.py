@@ -16,6 +16,7 @@ _NAMED = {
     "x86-64": (_X86, "x86-64", frozenset({"sse2"})),
     "haswell": (_X86, "haswell", _AVX2),
     "skylake-avx512": (_X86, "skylake-avx512", _AVX512),
+    "cascadelake": (_X86, "cascadelake", _AVX512 | {"avx512vnni"}),
     "aarch64": ("aarch64-unknown-linux-gnu", "generic", frozenset({"neon", "fp-armv8"})),
 }
 
@@ -36,6 +37,11 @@ class Target:
     @property
     def has_avx512(self) -> bool:
         return self.features >= _AVX512
+
+    @property
+    def has_vnni(self) -> bool:
+        """Whether whole vectors have the dot instruction for bytes."""
+        return ("avx512vnni" if self.has_avx512 else "avxvnni") in self.features
 
     @property
     def has_fma(self) -> bool:

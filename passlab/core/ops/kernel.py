@@ -24,7 +24,7 @@ from passlab.core.graph import current_graph, emit
 from passlab.core.index import MAX_NUMBER, Index, Ranges
 from passlab.core.ir import Instruction, Region
 from passlab.core.op import OPS, define, require
-from passlab.core.ops import loops, points
+from passlab.core.ops import loops, points, words
 from passlab.core.types import MAX_ELEMENTS, Type, tensor
 
 if TYPE_CHECKING:
@@ -129,9 +129,11 @@ def _stage_type(
     return outputs
 
 
-def _contract_type(*, regions: tuple[Region], axes: Axes, **schedule: Any) -> Type:
+def _contract_type(*, regions: tuple[Region], axes: Axes, parts: words.Parts, **schedule: Any) -> Type:
     left, right = _nest_outputs(regions[0], axes, **schedule)
     require(left == right and left.dtype.kind != "b", "its region gives two numbers of one dtype")
+    if parts:
+        words.check_words(left, parts)
     return left
 
 
@@ -227,7 +229,11 @@ _define_inner(
     defaults={"combiners": (), "ordered": False, **SCHEDULE},
 )
 _define_inner(
-    "contract", _contract_type, "The sum of its region's two outputs' products.", regions=1, defaults=SCHEDULE
+    "contract",
+    _contract_type,
+    "The sum of its region's two outputs' products. With `parts` they are words, which multiply part by part.",
+    regions=1,
+    defaults={"parts": (), **SCHEDULE},
 )
 _define_inner(
     "ranking",

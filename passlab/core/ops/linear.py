@@ -14,6 +14,7 @@ from passlab.core.numerics import round_to, widen
 from passlab.core.op import define, require
 from passlab.core.ops.checks import check_ints, check_same_elements
 from passlab.core.ops.shape import ints, window_counts, window_view
+from passlab.core.ops.words import BYTES, WORD
 from passlab.core.types import Shape, Type
 
 if TYPE_CHECKING:
@@ -22,20 +23,26 @@ if TYPE_CHECKING:
 Pads = tuple[tuple[int, int], ...]
 
 
-def _check_factors(a: Type, b: Type, least_rank: int) -> None:
+def _product_type(a: Type, b: Type, least_rank: int) -> Type:
+    """The result's type but for its shape. Unsigned bytes by signed ones, as in quantised models, give int32."""
+    is_widening = (a.dtype, b.dtype) in BYTES and not b.quant
     require(not a.quant, "dequantise the operands first")
-    check_same_elements("the second operand", b, a)
+    if not is_widening:
+        check_same_elements("the second operand", b, a)
     require(a.ndim == b.ndim >= least_rank, f"the operands must have the same number of axes, at least {least_rank}")
+    return a.with_dtype(WORD) if is_widening else a
 
 
 def _matmul_type(a: Type, b: Type) -> Type:
-    _check_factors(a, b, 2)
+    result = _product_type(a, b, 2)
     require(a.shape[:-2] == b.shape[:-2], "the batch axes must be equal")
     require(a.shape[-1] == b.shape[-2], f"rows of {a.shape[-1]} elements do not match columns of {b.shape[-2]}")
-    return a.with_shape((*a.shape[:-1], b.shape[-1]))
+    return result.with_shape((*a.shape[:-1], b.shape[-1]))
 
 
 def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if a.dtype != b.dtype:
+        a, b = a.astype(WORD), b.astype(WORD)
     if a.dtype.kind in "iu" and a.size and b.size and _magnitude(a) * _magnitude(b) * a.shape[-1] < 2**53:
         # NumPy has no fast integer product, and float64 is exact here.
         return (a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64).astype(a.dtype)
@@ -55,7 +62,7 @@ define(
     contraction=True,
     arithmetic=True,
     correctly_rounded=False,
-    doc="The matrix product over the last two axes.",
+    doc="The matrix product over the last two axes. Of a uint8 and an int8 operand it is int32.",
 )
 
 
@@ -64,7 +71,7 @@ def matmul(a: Value, b: Value) -> Value:
 
 
 def _conv_type(x: Type, w: Type, *, strides: Shape, pads: Pads, dilations: Shape, groups: int) -> Type:
-    _check_factors(x, w, 3)
+    result = _product_type(x, w, 3)
     (batch, channels, *image), (filters, depth, *kernel) = x.shape, w.shape
     check_ints("strides", strides, len(image), least=1)
     check_ints("dilations", dilations, len(image), least=1)
@@ -76,7 +83,7 @@ def _conv_type(x: Type, w: Type, *, strides: Shape, pads: Pads, dilations: Shape
     require(filters % groups == 0, f"{filters} filters do not divide into {groups} groups")
     require(channels == depth * groups, f"{groups} groups of filters of depth {depth} do not match {channels} channels")
     padded = tuple(size + sum(pair) for size, pair in zip(image, pads, strict=True))
-    return x.with_shape((batch, filters, *window_counts(padded, tuple(kernel), strides, dilations)))
+    return result.with_shape((batch, filters, *window_counts(padded, tuple(kernel), strides, dilations)))
 
 
 def _conv(x: np.ndarray, w: np.ndarray, *, strides: Shape, pads: Pads, dilations: Shape, groups: int) -> np.ndarray:
@@ -88,7 +95,7 @@ def _conv(x: np.ndarray, w: np.ndarray, *, strides: Shape, pads: Pads, dilations
     view = view.reshape(*x.shape[:2], *positions, *kernel)
     patches = view.transpose(0, 1, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank))
     matrices = w.reshape(groups, filters // groups, math.prod(w.shape[1:]))
-    result = np.empty((len(x), filters, *positions), x.dtype)
+    result = np.empty((len(x), filters, *positions), x.dtype if x.dtype == w.dtype else WORD)
     for image, output in zip(patches, result, strict=True):
         columns = image.reshape(groups, matrices.shape[2], math.prod(positions))
         output[...] = _matmul(matrices, columns).reshape(output.shape)

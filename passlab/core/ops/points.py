@@ -16,6 +16,7 @@ from passlab.core import numerics
 from passlab.core.combiners import Combiner
 from passlab.core.evaluate import apply
 from passlab.core.index import Index
+from passlab.core.ops.words import unpacked
 
 if TYPE_CHECKING:
     from passlab.core.evaluate import Arrays, Machine
@@ -75,9 +76,12 @@ def run_stage(machine: Machine, instruction: Instruction) -> list[np.ndarray]:
 
 
 def run_contract(machine: Machine, instruction: Instruction) -> Arrays:
-    count = len(instruction.attrs["axes"])
+    parts = instruction.attrs["parts"]
+    count = len(instruction.attrs["axes"]) + bool(parts)
 
     def sum_of_products(left: np.ndarray, right: np.ndarray) -> Arrays:
+        if parts:
+            left, right = unpacked(left, parts[0]), unpacked(right, parts[1])
         # As one batched matmul: an outer axis is a batch, a row or a column, by which factors vary along it.
         sizes = np.broadcast_shapes(left.shape, right.shape)
         own, outer = list(range(count)), range(count, len(sizes))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -107,21 +108,27 @@ class Window(NamedTuple):
     stride: int
     gap: int
 
+    def length(self, positions: int, offsets: int) -> int:
+        return self.stride * (positions - 1) + self.gap * (offsets - 1) + 1
+
 
 def windows_of(product: Product) -> list[Window]:
-    """They show in the guards, which keep a window inside the image."""
-    found: dict[str, Window] = {}
-    indices = product.left.indices
-    for index in (each for each in indices if len(each.terms) == 2 and each.is_affine):
-        (position, stride), (offset, gap) = sorted(index.terms.items(), key=lambda term: term[0] in product.inner)
-        assert isinstance(position, str) and isinstance(offset, str)
+    """The pairs of a row axis and an inner axis whose points overlap, those that overlap most first."""
+    candidates, indices = [], product.left.indices
+    for position, offset in itertools.product(product.rows, product.inner):
         steps = [(each.stride(position), each.stride(offset)) for each in indices]
-        together = all(a is not None and b is not None and a * gap == b * stride for a, b in steps)
-        is_new = offset not in found and all(position != each.position for each in found.values())
-        if together and is_new and position in product.rows and offset in product.inner and min(stride, gap) > 0:
-            common = math.gcd(stride, gap)
-            found[offset] = Window(position, offset, stride // common, gap // common)
-    return list(found.values())
+        stride, gap = next((step for step in steps if step != (0, 0)), (0, 0))
+        if not stride or not gap or min(stride, gap) < 0:
+            continue
+        if all(a is not None and b is not None and a * gap == b * stride for a, b in steps):
+            window = Window(position, offset, stride // math.gcd(stride, gap), gap // math.gcd(stride, gap))
+            positions, offsets = product.rows[position], product.inner[offset]
+            candidates.append((window.length(positions, offsets) / (positions * offsets), window))
+    found: list[Window] = []
+    for share, window in sorted(candidates):
+        if share < 1 and all(window.position != each.position and window.offset != each.offset for each in found):
+            found.append(window)
+    return found
 
 
 def packed_left(writer: Writer, product: Product, outer: Sizes) -> Left:
@@ -130,8 +137,8 @@ def packed_left(writer: Writer, product: Product, outer: Sizes) -> Left:
         name: size for name, size in (outer | product.rows | product.inner).items() if name in product.left.variables
     }
     windows = windows_of(product)
-    for position, offset, stride, gap in windows:
-        sizes[position] = stride * (sizes[position] - 1) + gap * (sizes.pop(offset) - 1) + 1
+    for window in windows:
+        sizes[window.position] = window.length(sizes[window.position], sizes.pop(window.offset))
     shape = list(sizes.values())
 
     def pack(result: Value) -> None:

@@ -31,6 +31,7 @@ class Product:
     epilogue: Code
     total: int  # the id under which the epilogue takes the sum
     dtype: DType
+    parts: tuple[DType, ...] = ()  # if the factors are words, what each holds
 
     @property
     def m(self) -> int:

@@ -30,8 +30,8 @@ class Plan(NamedTuple):
     write: Callable[[], None]
 
 
-def sum_of_products(writer: Writer, inner: Mapping[str, int], factors: Callable[[Point], Any]) -> Value:
-    return writer.over(inner, factors, op="contract")
+def sum_of_products(writer: Writer, inner: Mapping[str, int], factors: Callable[[Point], Any], **attrs: Any) -> Value:
+    return writer.over(inner, factors, op="contract", **attrs)
 
 
 def register_tile(writer: Writer, tile: Tile, build: Callable[[Index, Index], None]) -> None:
@@ -56,7 +56,10 @@ def multiply_tile(
         row += rows * tile.rows
         point = {**batch, **writer.spread(row, product.rows, wrap=True)}
         total = sum_of_products(
-            writer, product.inner, lambda k: (left({**point, **k}), right({**batch, **k}, panel, lane))
+            writer,
+            product.inner,
+            lambda k: (left({**point, **k}), right({**batch, **k}, panel, lane)),
+            parts=product.parts,
         )
         epilogue(writer, product, batch, row, panel * tile.columns + lane, total)
 
@@ -157,7 +160,7 @@ def _streamed(writer: Writer, product: Product, tile: Tile, left: Left, target: 
                         {**point, axis: start + k[axis]}, first + panel, lane
                     )
 
-                total = sum_of_products(writer, {axis: count}, factors)
+                total = sum_of_products(writer, {axis: count}, factors, parts=product.parts)
                 ops.store(sums, row * width + panel * tile.columns + lane, total, combiner=add)
 
             register_tile(writer, tile, element)

@@ -5,7 +5,7 @@
 
 A tile of the result stays in registers while the inner axes run, and the epilogue works on it there. The right
 factor is packed into panels, so that a tile reads it in order. The tile's size comes from the target's registers,
-and the blocks from its caches.
+and the blocks from its caches. Factors that are bytes are packed several to a word, for the dot instructions.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from passlab.core.target import Target, cpu_target
 from . import packing, template
 from .products import Product, product_in
 from .template import Plan
+from .words import in_words
 from .writer import Code, Writer
 
 Planner = Callable[[Writer, Product, Target], Plan | str]
@@ -62,7 +63,7 @@ def _tiled(writer: Writer, product: Product, target: Target) -> Plan | str:
     along_inner = all(1 in (index.stride(name) for name in product.inner) for index in product.right.indices)
     if product.n < MIN_COLUMNS or (product.m == 1 and along_inner and not writer.is_constant(product.right)):
         return "it is a few dot products, which the schedule vectorises along their length"
-    return template.plan(writer, product, target)
+    return template.plan(writer, in_words(writer, product, target), target)
 
 
 @rule("kernel", kind="reassociating")

@@ -245,7 +245,7 @@ class Elements:
 
     def _sum_of_products(self, sizes: Sequence[int], factors: Callable[[Indices], list[Value]], type: Type) -> Value:
         if type.dtype != bool:
-            return self.loop(sizes, factors, op="contract")
+            return self.loop(sizes, lambda at: [each.astype(type.dtype) for each in factors(at)], op="contract")
         any_of = (as_combiner("logical_or"),)
         return self.loop(sizes, lambda indices: np.logical_and(*factors(indices)), combiners=any_of)
 
@@ -269,7 +269,7 @@ class Elements:
             pixel = [position * stride + offset * gap - low for position, offset, stride, gap, (low, _) in axes]
             guards = zip(pixel, self.type(x).shape[2:], strict=True)
             indices = (image, group * depth + channel, *pixel)
-            value = self._filled(x, indices, guards, place, lambda: constant(0, node.types[0].dtype), True)
+            value = self._filled(x, indices, guards, place, lambda: constant(0, self.type(x).dtype), True)
             return [value, self.element(w, Place((filter_index, channel, *offsets), place.guards))]
 
         return self._sum_of_products((*window, depth), factors, node.types[0])

@@ -113,7 +113,7 @@ def running_dtype(combiner: Combiner, dtype: DType) -> DType:
 
 
 def running(b: Builder, combiner: Combiner, carry: Tile, term: Tile, in_lanes: bool) -> tuple[Tile, Tile]:
-    """The prefix at each lane's point, and the next carry. Within a vector, the prefixes' reach doubles at each step."""
+    """The prefix at each lane's point, and the next carry. In a vector, the reach doubles at each step."""
     prefix = b.spread(b.convert(term, carry.dtype), carry.lanes)
     if not in_lanes:
         total = combine(b, combiner, carry, prefix)

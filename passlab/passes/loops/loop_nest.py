@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from passlab.core import Instruction, UnsupportedError
-from passlab.core.combiners import COMBINERS, Combiner
+from passlab.core.combiners import COMBINERS
 from passlab.core.index import Index
 from passlab.core.ops.loops import MAX_TILE, Lanes
 from passlab.core.ops.points import grouped
@@ -26,6 +26,8 @@ MAX_UNROLLED = 64  # copies of a body
 MAX_OVERLAP = 1 / 24  # of an axis
 TASK_WORK, MIN_TASKS, MAX_TASKS = 12_000, 8, 512
 TASK = "_task"
+
+Step = Callable[[Index, Frame, State], State]  # lowers the body of a loop, given its variable
 
 
 class Axis(NamedTuple):
@@ -55,6 +57,7 @@ class LoopNest:
         self.nest, (self.region,), self.outer = nest, nest.regions, frame
         self.runnings = [each for each in self.region.body if each.op == "running"]
         self.ranges = self.analysis.ranges[id(nest)]
+        self.width = vector_width(nest, lowering.target) if nest.attrs["tile"] else 1
         self.tile = self._usable_tile()
         self.axes = [Axis(name, size, self.tile.get(name, 1)) for name, size in self._loop_order()]
         self.unrolled = nest.attrs["unroll"] and math.prod(axis.tiles for axis in self.axes) <= MAX_UNROLLED
@@ -70,7 +73,6 @@ class LoopNest:
         around = math.prod(size for lanes in self.outer.lanes.values() for _, size in lanes)
         if not tile or 2 * around * math.prod(tile.values()) > MAX_TILE:
             return {}
-        self.width = vector_width(self.nest, self.lowering.target)
         if self.nest.attrs.get("ordered"):
             return {
                 name: min(self.width, 1 << points.bit_length() - 1)
@@ -125,7 +127,7 @@ class LoopNest:
             details = self.b, combiner, types[ids[0]].dtype, lanes(outputs)
             yield Accumulator(*details) if combiner.arity == 1 else BestPosition(*details, self._first_position(ids[1]))
         for each in self.runnings:
-            combiner: Combiner = each.attrs["combiner"]  # type: ignore[no-redef]
+            combiner = each.attrs["combiner"]
             yield Accumulator(self.b, combiner, running_dtype(combiner, each.types[0].dtype), lanes(each.results))
 
     def _first_position(self, id: int) -> Tile | None:
@@ -162,7 +164,7 @@ class LoopNest:
     def _merge(self, totals: State, later: State) -> State:
         return [total for each, *parts in self._each(totals, later) for total in each.merge(*parts)]
 
-    def _each(self, *states: State) -> Iterator[tuple[Accumulator, ...]]:
+    def _each(self, *states: State) -> Iterator[tuple[Any, ...]]:
         """Each accumulator with its part of each state."""
         combiners = [each.combiner for each in self.accumulators]
         parts = ([part for _, part in grouped(combiners, state)] for state in states)
@@ -171,12 +173,11 @@ class LoopNest:
     def lower(self) -> State:
         """The nest's results."""
         state = self._start()
-        if any(axis.size == 0 for axis in self.axes):
-            pass
-        elif (tasks := self._share_out()) > 1:
+        has_points = all(axis.size for axis in self.axes)
+        if has_points and (tasks := self._share_out()) > 1:
             frame = self.outer.knowing(self.outer.facts.over([(TASK, tasks)]))
             self.b.parallel(TASK, tasks, lambda: self._over(0, frame, state))
-        else:
+        elif has_points:
             state = self._over(0, self.outer, state)
         self.b.location = self.nest.location
         kept = self.outer.layout(self.analysis.axes_of(self.nest.results))
@@ -279,6 +280,3 @@ class LoopNest:
             return [*following, *(lowering.carries[running.results[0]][1] for running in self.runnings)]
 
         return lowering.statements(self.region.body, frame, accumulate)
-
-
-Step = Callable[[Index, Frame, State], State]
