@@ -77,6 +77,7 @@ MODELS = {
     "whisper": Model(transcriber, speech, ((1, 4), (2, 9))),
     "distilgpt2": Model(decoder, prompt, ((1, 32), (3, 17))),
     # Each layer quantises its input anew, so a last-bit difference can move a value by a whole step in 255.
+    # ONNX Runtime differs from itself in this way when its optimiser is off.
     "minilm-int8": Model(
         partial(downloaded, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), sentences, ((1, 128), (3, 21)), 0.1
     ),

@@ -14,7 +14,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from passlab.core.errors import UnsupportedError
-from passlab.core.types import bfloat16
+from passlab.core.types import DTYPES, is_bfloat16
 from passlab.frontends.source import Guard, Source, Traced
 from passlab.frontends.trees import Tree, flatten
 
@@ -25,6 +25,8 @@ class TorchSource(Source):
     def __init__(self, module: torch.nn.Module) -> None:
         if importlib.util.find_spec("onnxscript") is None:
             raise UnsupportedError("compiling a PyTorch module needs its exporter: pip install 'passlab[torch]'")
+        if isinstance(module, torch.jit.ScriptModule):
+            raise UnsupportedError("PyTorch no longer exports TorchScript: give the module that it was made from")
         self.module, self.name = module, type(module).__name__
 
     def accept(self, argument: Any) -> Any:
@@ -73,8 +75,11 @@ class _Flat(torch.nn.Module):
                 fixed[at] if at in fixed else next(given) for at in range(len(fixed) + len(tensors))
             )
             leaves, structure = pytree.tree_flatten(module(*args, **kwargs))
+            outputs = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+            if not outputs or any(each.is_complex() for each in (*tensors, *outputs)):
+                raise TypeError("it must give at least one tensor, and neither take nor give a complex one")
             results[:] = structure, *(... if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves)
-            return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+            return outputs
 
         def rebuild(outputs: tuple[Any, ...]) -> Any:
             tensors = map(_as_tensor, outputs)
@@ -140,7 +145,7 @@ def _guards(root: torch.nn.Module) -> Iterator[Guard]:
 
 def _as_array(tensor: torch.Tensor) -> np.ndarray:
     if tensor.dtype == torch.bfloat16:
-        return tensor.detach().view(torch.int16).numpy(force=True).view(bfloat16)
+        return tensor.detach().view(torch.int16).numpy(force=True).view(DTYPES["bf16"])
     try:
         return tensor.numpy(force=True)
     except (TypeError, RuntimeError) as error:
@@ -148,6 +153,6 @@ def _as_array(tensor: torch.Tensor) -> np.ndarray:
 
 
 def _as_tensor(array: np.ndarray) -> torch.Tensor:
-    if array.dtype == bfloat16:
+    if is_bfloat16(array.dtype):
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)

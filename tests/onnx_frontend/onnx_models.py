@@ -18,18 +18,20 @@ def model(graph, opset=21, functions="", **initializers):
 def one_node(op, inputs, attributes, opset=21, outputs=1):
     """A model of one node, and its feed. A list is a stored int64 tensor, None is left out, an array is an input."""
     helper = onnx.helper
+    domain, _, op = op.rpartition(".")
     names = ["" if each is None else f"x{at}" for at, each in enumerate(inputs)]
     feed = {name: np.asarray(x) for name, x in zip(names, inputs, strict=True) if name and not isinstance(x, list)}
     stored = {name: np.array(x, np.int64) for name, x in zip(names, inputs, strict=True) if isinstance(x, list)}
     results = [f"y{at}" for at in range(outputs)]
     graph = helper.make_graph(
-        [helper.make_node(op, names, results, **attributes)],
+        [helper.make_node(op, names, results, domain=domain, **attributes)],
         op,
         [helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for k, x in feed.items()],
         [helper.make_empty_tensor_value_info(name) for name in results],
         [onnx.numpy_helper.from_array(array, name) for name, array in stored.items()],
     )
-    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)]), feed
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, ir_version=10, opset_imports=opsets), feed
 
 
 def normal(*shape, seed=0):

@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -86,6 +87,25 @@ def test_traces_share_the_weights():
         module = source.trace((normal(batch, 3), normal(batch, 4)), {}).module
         (product,) = (node for node in module.nodes if node.op == "matmul")
         assert np.shares_memory(product.operands[1].constant, source.model.graph.initializers["w"])
+
+
+def test_a_files_large_weights_are_read_once_and_exactly(tmp_path):
+    weights = {f"w{n}": normal(n) for n in (3, 200_001, 1025, 7, 300_000)}
+    proto = model(f"() => ({', '.join(f'float[?] {name}' for name in weights)}) {{}}", **weights)
+    onnx.save(proto, path := tmp_path / "weights.onnx")
+    tracemalloc.start()
+    source = OnnxSource(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.2 * path.stat().st_size
+    for name, array in source.model.graph.initializers.items():
+        np.testing.assert_array_equal(array, weights[name], strict=True)
+        assert array.flags.aligned
+    whole = path.read_bytes()
+    for length in range(1, len(whole) - 100, 49_999):
+        path.write_bytes(whole[:length])
+        with pytest.raises(pl.ParseError, match="cut short"):
+            OnnxSource(path)
 
 
 def test_one_error_lists_every_missing_operator():

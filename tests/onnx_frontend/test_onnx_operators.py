@@ -14,6 +14,7 @@ CHANNEL, POSITIVE = normal(4), np.abs(normal(4, seed=1)) + 0.5
 WHOLE = integers(-9, 10, 3, 5, dtype=np.int32)
 BYTES, SIGNED = integers(0, 256, 2, 4, 5, 5, dtype=np.uint8), integers(-60, 60, 6, 2, 2, 3, dtype=np.int8)
 BOXES = np.cumsum(np.abs(normal(2, 12, 2, 2)), axis=2).reshape(2, 12, 4)
+GRID, WIDER_GRID = (f32(0.0213), np.uint8(120)), (f32(0.0731), np.uint8(99))
 ROIS = f32([[0.3, 1.1, 5.2, 6], [-2, -3, 4, 9.5], [2, 2, 2.4, 3]])
 
 
@@ -70,6 +71,7 @@ CASES = [
     case("ReverseSequence", X, np.int64([2, 3]), batch_axis=0, time_axis=1),
     case("OneHot", integers(-7, 7, 2, 3), np.int64(5), f32([-1, 3]), axis=1),
     case("Range", f32(1), f32(-2), f32(-0.7)),
+    case("Range", np.int32(900), np.int32(-2), np.int32(-3)),
     case("EyeLike", normal(3, 4), k=1),
     *(
         case(f"Reduce{op}", X, opset=11, axes=[-1, 0])
@@ -154,6 +156,13 @@ CASES = [
         group=2,
         pads=[1, 1, 1, 1],
     ),
+    *(case(f"com.microsoft.QLinear{op}", BYTES, *GRID, BYTES[0], *GRID, *WIDER_GRID) for op in ("Add", "Mul")),
+    case("com.microsoft.QLinearSigmoid", BYTES, *GRID, f32(1 / 256), None),
+    case("com.microsoft.QLinearLeakyRelu", BYTES, *GRID, *WIDER_GRID, alpha=0.3),
+    case("com.microsoft.QLinearAveragePool", BYTES, *GRID, *WIDER_GRID, kernel_shape=[2, 3]),
+    case("com.microsoft.QLinearGlobalAveragePool", BYTES, *GRID, *WIDER_GRID, channels_last=1),
+    case("com.microsoft.QLinearConcat", *WIDER_GRID, BYTES, *GRID, BYTES, *WIDER_GRID, axis=1),
+    case("com.microsoft.QGemm", BYTES[0, 0], *GRID, BYTES[1, 0], *GRID, WHOLE[0], *WIDER_GRID, transB=1),
     case("NonZero", WHOLE // 5),
     case("Compress", X, np.array([True, False, True]), axis=1),
     case("Unique", (WHOLE // 3).astype(f32), outputs=4, sorted=0),
@@ -174,6 +183,29 @@ def test_long_transforms_agree_with_numpy(length):
     signal = normal(2, length, 2).astype(np.float64)
     (got,) = evaluated(one_node("DFT", [signal], {})[0], signal)
     np.testing.assert_allclose(got @ [1, 1j], np.fft.fft(signal @ [1, 1j]), atol=1e-11)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_log_softmax_keeps_a_confident_class_s_small_loss(dtype):
+    x = np.array([[0, -40, -41], [3, 3, -np.inf]], dtype)
+    (got,) = evaluated(one_node("LogSoftmax", [x], {})[0], x)
+    np.testing.assert_allclose(got[:, 0], [-np.exp(-40) - np.exp(-41), -np.log(2)], rtol=1e-6)
+
+
+def test_a_float16_softmax_may_sum_past_the_largest_float16():
+    x = np.zeros(2**17, np.float16)
+    assert (evaluated(one_node("Softmax", [x], {})[0], x)[0] == 2.0**-17).all()
+
+
+def test_a_crop_may_reach_into_the_padding():
+    proto, _ = one_node("Pad", [CHANNEL, [-5, 3], f32(7)], {})
+    assert_agree(evaluated(proto, CHANNEL, f32(7)), [f32([7, 7])])
+
+
+def test_an_average_that_runtimes_disagree_on_is_refused():
+    window = {"kernel_shape": [3], "dilations": [2], "strides": [3], "ceil_mode": 1, "count_include_pad": 1}
+    with pytest.raises(pl.UnsupportedError, match="runtimes disagree"):
+        pl.trace(one_node("AveragePool", [LINE], window)[0], LINE)
 
 
 def test_four_bit_weights_dequantize():

@@ -49,3 +49,8 @@ def test_a_call_that_needs_gradients_is_refused():
 def test_a_module_that_updates_its_buffers_is_refused():
     with torch.no_grad(), pytest.raises(pl.UnsupportedError, match=r"changes features\.1\.running_mean"):
         pl.jit(Net())(X)
+
+
+def test_a_complex_tensor_is_refused():
+    with pytest.raises(pl.UnsupportedError, match="neither take nor give a complex one"):
+        pl.jit(torch.nn.Identity())(X.to(torch.complex64))

@@ -56,7 +56,8 @@ def _type_proto(value: Any) -> onnx.TypeProto:
 def require_supported(model: Model, calls: Iterable[Call]) -> None:
     """Raise one error that lists every operator with neither an importer nor a body."""
     missing: Counter[str] = Counter()
-    pending, seen = [(call, model.graph.opsets) for call in calls], set()
+    seen: set[int] = set()
+    pending = [(call, model.graph.opsets) for call in calls]
     while pending:
         call, opsets = pending.pop()
         bodies = call.subgraphs

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
@@ -17,31 +18,34 @@ from passlab.core.errors import Error, ParseError
 from passlab.core.ir import Location
 from passlab.frontends.onnx.model import Body, Call, Model, Port, Reference
 from passlab.frontends.onnx.tensors import dtype_of, read_sparse_tensor, read_tensor
+from passlab.frontends.onnx.wire import read_file
 
 _TRACEBACK_LINE = re.compile(r'File "(.+)", line (\d+)')
 
 
 def read_model(source: str | os.PathLike[str] | onnx.ModelProto) -> Model:
+    weights: dict[int, np.ndarray] = {}
     if isinstance(source, onnx.ModelProto):
         path, proto, name = None, source, source.graph.name or "model"
     else:
         path = Path(source)
-        proto, name = _parse(path), path.name
+        (proto, weights), name = _parse(path), path.name
     try:
         if not proto.graph.output or not proto.opset_import:
             raise ParseError("it has no outputs" if proto.opset_import else "it names no opset")
         reader = Reader(path, _opsets(proto.opset_import))
         functions = {(_domain(f.domain), f.name, f.overload): _closed(reader.function(f)) for f in proto.functions}
-        return Model(name, _closed(reader.graph(proto.graph)), functions)
+        return Model(name, _closed(reader.graph(proto.graph, weights)), functions)
     except (ParseError, UnicodeDecodeError) as error:
         raise ParseError(f"{name} is not a valid ONNX model: {error}") from None
 
 
-def _parse(path: Path) -> onnx.ModelProto:
+def _parse(path: Path) -> tuple[onnx.ModelProto, dict[int, np.ndarray]]:
     try:
         if (size := path.stat().st_size) > onnx.checker.MAXIMUM_PROTOBUF:
             raise ParseError(f"{path.name} has {size} bytes, but an ONNX file has at most 2 GiB")
-        return onnx.ModelProto.FromString(path.read_bytes())
+        with path.open("rb") as file:
+            return read_file(file, size)
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
     except DecodeError:
@@ -53,8 +57,10 @@ class Reader:
     path: Path | None
     opsets: Mapping[str, int]
 
-    def graph(self, graph: onnx.GraphProto) -> Body:
-        initializers = {tensor.name: read_tensor(tensor, self.path) for tensor in graph.initializer}
+    def graph(self, graph: onnx.GraphProto, weights: Mapping[int, np.ndarray]) -> Body:
+        initializers = {
+            each.name: read_tensor(each, self.path, weights.get(at)) for at, each in enumerate(graph.initializer)
+        }
         initializers |= {each.values.name: read_sparse_tensor(each, self.path) for each in graph.sparse_initializer}
         outputs = [value.name for value in graph.output]
         _require_text(graph.name, *outputs, *initializers)
@@ -74,7 +80,7 @@ class Reader:
             case attribute.SPARSE_TENSOR:
                 return read_sparse_tensor(attribute.sparse_tensor, self.path)
             case attribute.GRAPH:
-                return self.graph(attribute.g)
+                return self.graph(attribute.g, {})
             case attribute.STRING:
                 return attribute.s.decode()
             case attribute.STRINGS:
@@ -106,7 +112,7 @@ class Reader:
             if entry.key == "pkg.torch.onnx.stack_trace" and (frames := _TRACEBACK_LINE.findall(str(entry.value))):
                 file, line = next((frame for frame in reversed(frames) if not _is_torch(frame[0])), frames[-1])
                 return Location(file, int(line), name)
-        return Location(self.path and str(self.path), None, name)
+        return Location(str(self.path) if self.path else None, None, name)
 
 
 def _is_torch(file: str) -> bool:

@@ -18,9 +18,8 @@ from passlab.frontends.onnx.builder import Builder
 from passlab.frontends.onnx.functions import standard_body
 from passlab.frontends.onnx.model import Body, Call, Model, Reference
 from passlab.frontends.onnx.operators import OPERATORS, Operator
-from passlab.frontends.onnx.operators.table import READERS, is_integer
+from passlab.frontends.onnx.operators.table import MAX_FOLDED_SIZE, READERS, is_integer
 
-MAX_FOLDED_SIZE = 256  # shapes and axes are smaller. The rest is left to fold-constants, where a step shows it.
 MAX_DEPTH = 32  # of functions and subgraphs within each other
 MAX_CALLS = 200_000  # with functions inlined and loops unrolled
 

@@ -38,6 +38,8 @@ class OnnxSource(ModelSource):
         ordered = sorted(graph.inputs, key=lambda port: port.name in graph.initializers)
         self.ports = {port.name: port for port in ordered}
         self.required = [name for name in self.ports if name not in graph.initializers]
+        if others := [name for name, port in self.ports.items() if port.dtype is None]:
+            raise UnsupportedError(f"the input {others[0]!r} of {self.name} is not a tensor of a stated type")
         self.shapes = {name: tuple(shape) for name, shape in (shapes or {}).items()}
         self.bind(list(self.ports), (), self.shapes)
         self.outputs = tuple(outputs or graph.outputs)
@@ -66,8 +68,6 @@ class OnnxSource(ModelSource):
             symbols |= {dim: size for dim, size in zip(port.shape or (), shape, strict=False) if isinstance(dim, str)}
         types, unbound = {}, []
         for port in (port for name, port in self.ports.items() if name in self.required or name in self.shapes):
-            if port.dtype is None:
-                raise UnsupportedError(f"the input {port.name!r} of {self.name} is not a tensor of a stated type")
             declared = port.shape if port.shape is not None else (None,)
             dims: Any = self.shapes.get(port.name, [symbols.get(dim, dim) for dim in declared])
             if any(dim is None or isinstance(dim, str) for dim in dims):
@@ -81,7 +81,7 @@ class OnnxSource(ModelSource):
     def _check(self, port: Port, dtype: np.dtype[Any] | None, shape: Shape) -> None:
         if not all(isinstance(size, int | np.integer) and size >= 0 for size in shape):
             raise Error(f"shapes= gives {port.name!r} the shape {shape}, which must be sizes of 0 or more")
-        if port.dtype is not None and dtype != port.dtype:
+        if dtype != port.dtype:
             raise Error(f"the input {port.name!r} of {self.name} must be {port.dtype}, but is {dtype}")
         if port.shape is None:
             return

@@ -22,15 +22,15 @@ def dtype_of(code: int) -> np.dtype[Any]:
         raise ParseError(f"{code} is not an ONNX element type") from None
 
 
-def read_tensor(tensor: onnx.TensorProto, model: Path | None) -> np.ndarray:
+def read_tensor(tensor: onnx.TensorProto, model: Path | None, raw_data: np.ndarray | None = None) -> np.ndarray:
+    """`raw_data` has the tensor's bytes, if they were read apart from it."""
     try:
         dtype_of(tensor.data_type)
         if any(size < 0 for size in tensor.dims):
             raise ValueError(f"its shape is {list(tensor.dims)}")
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            array = _read_external(tensor, model)
-        else:
-            array = numpy_helper.to_array(tensor)
+            raw_data = _read_external(tensor, model)
+        array = numpy_helper.to_array(tensor) if raw_data is None else _decoded(tensor, raw_data)
     except (ValueError, TypeError, OSError, ParseError) as error:
         raise ParseError(f"cannot read the tensor {tensor.name!r}: {error}") from None
     array.flags.writeable = False
@@ -51,16 +51,27 @@ def _read_external(tensor: onnx.TensorProto, model: Path | None) -> np.ndarray:
     """Read, not mapped: a mapped file that is then overwritten would kill the process."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     path = _beside(model, entries.get("location", ""))
-    dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
-    offset, size = int(entries.get("offset", 0)), path.stat().st_size
-    is_packed = dtype.kind == "V" and dtype.itemsize == 1  # perhaps several elements to a byte
-    length = int(entries.get("length", size - offset if is_packed else math.prod(shape) * dtype.itemsize))
+    dtype, offset, size = dtype_of(tensor.data_type), int(entries.get("offset", 0)), path.stat().st_size
+    length = int(
+        entries.get("length", size - offset if _may_be_packed(dtype) else math.prod(tensor.dims) * dtype.itemsize)
+    )
     if not 0 <= offset <= offset + length <= size:
         raise ValueError(f"it lies at bytes {offset} to {offset + length} of {path.name}, which has {size}")
-    data = np.fromfile(path, np.uint8, length, offset=offset)
-    if is_packed:
-        return numpy_helper.to_array(onnx.TensorProto(data_type=tensor.data_type, dims=shape, raw_data=data.tobytes()))
-    return data.view(dtype).reshape(shape)
+    return np.fromfile(path, np.uint8, length, offset=offset)
+
+
+def _may_be_packed(dtype: np.dtype[Any]) -> bool:
+    """The types of 8 bits or fewer that NumPy lacks. Some have several elements to a byte."""
+    return dtype.kind == "V" and dtype.itemsize == 1
+
+
+def _decoded(tensor: onnx.TensorProto, data: np.ndarray) -> np.ndarray:
+    dtype = dtype_of(tensor.data_type)
+    if _may_be_packed(dtype):
+        return numpy_helper.to_array(
+            onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data.tobytes())
+        )
+    return data.view(dtype).reshape(tuple(tensor.dims))
 
 
 def _beside(model: Path | None, location: str) -> Path:

@@ -8,6 +8,7 @@ from passlab.frontends.onnx.operators import (
     creation,
     indexing,
     linear,
+    microsoft,
     normalization,
     pooling,
     quantization,
@@ -22,27 +23,3 @@ from passlab.frontends.onnx.operators import (
     signal,
 )
 from passlab.frontends.onnx.operators.table import OPERATORS, Operator
-
-__all__ = [
-    "OPERATORS",
-    "Operator",
-    "activation",
-    "arithmetic",
-    "control",
-    "convolution",
-    "creation",
-    "indexing",
-    "linear",
-    "normalization",
-    "pooling",
-    "quantization",
-    "random",
-    "recurrent",
-    "reduction",
-    "resize",
-    "sampling",
-    "selection",
-    "sequence",
-    "shape",
-    "signal",
-]

@@ -77,7 +77,7 @@ def mish(x: Tensor) -> Tensor:
     return x * np.tanh(softplus(x))
 
 
-@operator("Gelu", "com.microsoft.Gelu", wide=True)
+@operator("Gelu", wide=True)
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     return nn.gelu(x, approximate=choose("approximate", approximate, {"none": False, "tanh": True}))
 

@@ -40,10 +40,13 @@ def _next_state(scope: Scope, old: Values, values: Sequence[Any]) -> Values:
 @operator("If")
 def branch(condition: Any, *, then_branch: Body, else_branch: Body, scope: Scope) -> Values:
     builder = scope.builder
+
+    def traced(body: Body) -> Values:
+        return _tensors(scope, scope.run(body, []))
+
     if not builder.is_constant(condition):
         try:
-            branches = [lambda body=body: _tensors(scope, scope.run(body, [])) for body in (then_branch, else_branch)]
-            return control.cond(condition.reshape(()), *branches)
+            return control.cond(condition.reshape(()), lambda: traced(then_branch), lambda: traced(else_branch))
         except LimitError:
             raise
         except Error:

@@ -1,4 +1,4 @@
-"""Operators that make a tensor from shapes and attributes. Their results are arrays, known while tracing."""
+"""Operators that make a tensor from shapes and attributes. Most give an array, known while tracing."""
 
 from __future__ import annotations
 
@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from passlab.frontends.onnx.operators.table import Floats, Ints, Known, Tensor, is_integer, operator, positions
+from passlab.core import ops
+from passlab.frontends.onnx.operators.table import (
+    MAX_FOLDED_SIZE,
+    Floats,
+    Ints,
+    Known,
+    Tensor,
+    is_integer,
+    operator,
+    positions,
+)
 from passlab.frontends.onnx.tensors import dtype_of
 
 
@@ -45,13 +55,14 @@ def constant_of_shape(shape: Ints, *, value: Known | None = None) -> Known:
 
 
 @operator("Range")
-def arange(start: Known, limit: Known, delta: Known, *, stash_type: int = 1) -> Known:
-    if delta.item() == 0:
+def arange(start: Known, limit: Known, delta: Known, *, stash_type: int = 1) -> Tensor:
+    number = int if is_integer(start) else float
+    first, last, step = (number(each.item()) for each in (start, limit, delta))
+    if step == 0:
         raise ValueError("its step is 0")
-    if is_integer(start):
-        return np.arange(start.item(), limit.item(), delta.item(), start.dtype)
-    first, last, step = (float(each.item()) for each in (start, limit, delta))
-    return (first + step * np.arange(math.ceil((last - first) / step))).astype(start.dtype)
+    count = max(-((first - last) // step) if is_integer(start) else math.ceil((last - first) / step), 0)
+    steps = np.arange(int(count)) if count <= MAX_FOLDED_SIZE else ops.iota((int(count),))
+    return (first + step * steps).astype(start.dtype)
 
 
 @operator("EyeLike")

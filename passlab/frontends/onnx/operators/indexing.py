@@ -42,9 +42,9 @@ def scatter(data: Tensor, coordinates: tuple[Tensor, ...], updates: Tensor, redu
     at = np.broadcast_arrays(*(each.astype(np.int64) for each in coordinates))
     if reduction != "mean":
         return ops.scatter(data, updates, *at, combiner=combiner)
-    wide = np.int64 if is_integer(data) else np.float64
+    wide: Tensor = np.int64 if is_integer(data) else np.float64
     total = ops.scatter(data.astype(wide), updates.astype(wide), *at, combiner=combiner)
-    count = ops.scatter(np.ones_like(total), np.ones_like(updates, wide), *at, combiner=combiner)
+    count = scatter(np.ones_like(total), coordinates, np.ones_like(updates, wide), "add")
     return (total // count if is_integer(data) else total / count).astype(data.dtype)
 
 

@@ -34,7 +34,7 @@ def max_pool(
     if storage_order:  # column-major, within each channel
         area = math.prod(x.shape[2:])
         renumbered = np.arange(area).reshape(x.shape[:1:-1]).T.ravel()
-        at = at - at % area + ops.gather(renumbered, at % area)
+        at = at - at % area + ops.gather(ops.constant(renumbered), at % area)
     return largest, at
 
 

@@ -120,7 +120,8 @@ def integer_conv(
     kernel_shape: Ints | None = None,
 ) -> Tensor:
     window = Window.of(w.shape[2:], strides, dilations, pads).over(x.shape[2:], auto_pad)
-    zeros = _or_zero(x_zero, x).reshape(()), _spread(_or_zero(w_zero, w), w, 0)
+    w_zero = _or_zero(w_zero, w)
+    zeros = _or_zero(x_zero, x).reshape(()), w_zero.reshape(()) if w_zero.size == 1 else along(w_zero, 0, w.ndim - 1)
     return nn.integer_conv(x, w, *zeros, groups=group, **window.options)
 
 

@@ -49,7 +49,7 @@ def expand(x: Tensor, shape: Ints) -> Tensor:
     return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape)))
 
 
-@operator("Tile", folds=True)
+@operator("Tile")
 def tile(x: Tensor, repeats: Ints) -> Tensor:
     if len(repeats) != x.ndim:
         raise ValueError(f"it has {len(repeats)} repeats for {x.ndim} axes")
@@ -84,7 +84,7 @@ def take_slice(data: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None,
     return data[tuple(index)]
 
 
-@operator("Pad", folds=True)
+@operator("Pad")
 def pad(
     data: Tensor, pads: Ints, value: Tensor | None = None, axes: Ints | None = None, *, mode: str = "constant"
 ) -> Tensor:
@@ -93,7 +93,9 @@ def pad(
     widths = [(0, 0)] * data.ndim
     for axis, low, high in zip(chosen, pads[: len(chosen)], pads[len(chosen) :], strict=True):
         widths[axis] = low, high
-    fill = value.reshape(()) if hasattr(value, "size") and value.size else data.dtype.type(value or 0)
+    if value is None or isinstance(value, float):  # before opset 11 it is an attribute
+        value = data.dtype.type(value or 0)
+    fill = value.reshape(()) if value.size else data.dtype.type(0)
     return pad_or_crop(data, widths, mode, fill)
 
 

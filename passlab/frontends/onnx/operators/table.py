@@ -32,6 +32,8 @@ Ints: TypeAlias = list[int]
 Floats: TypeAlias = list[float]
 Known: TypeAlias = np.ndarray
 
+MAX_FOLDED_SIZE = 256  # shapes and axes are smaller. The rest is left to fold-constants, where a step shows it.
+
 READERS: dict[str, Callable[[np.ndarray], Any]] = {
     "int": lambda array: int(array.item()),
     "float": lambda array: float(array.item()),

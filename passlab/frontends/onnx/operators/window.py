@@ -52,7 +52,7 @@ class Window:
 
     def counts(self, lengths: Sequence[int]) -> tuple[int, ...]:
         """How many windows fit along each axis."""
-        return tuple(slide.count for slide in self._slides(lengths, ceil_mode=False))
+        return tuple(slide.windows for slide in self._slides(lengths, ceil_mode=False))
 
     def overhanging(self, lengths: Sequence[int]) -> Window:
         """With the padding that the last window of `ceil_mode` reaches."""
