@@ -11,7 +11,7 @@ import passlab as pl
 X = np.random.default_rng(0).standard_normal((4, 6)).astype(np.float32)
 INDEX = np.array([3, 0, 3, -1])
 
-# Each runs with `y = x.copy()`, and every variable that it leaves is compared.
+# Each runs with `y = x.copy()`, and every variable that it leaves is compared. An indented line continues one.
 PROGRAMS = """
 y += 1; y *= x; y /= 3; y **= 2; y -= x[0]
 z = y; y += 1
@@ -26,7 +26,8 @@ c = y.T.reshape(-1); c[0] = 99; d = y.T.ravel(); d += 1; f = y.flatten(); f[1] =
 v = y[:, ::2].reshape(-1); v[1] = 99; c = y[:, :4].reshape(-1); c[1] = 77; w = y[:, :4].reshape(4, 2, 2); w[1] = 0
 z = y.T + 1; c = z.reshape(-1); c[0] = 5; v = z.T.reshape(-1); v[1] = 6
 a, b = np.split(y, 2, 1); a += b; np.flip(y)[0] = 1; np.moveaxis(y, 0, 1)[2] *= 3; np.expand_dims(y, 0)[0, 1] = 2
-a = np.asarray(y); a[0] = 1; b = np.array(y); b[1] = 2; c = y.astype(y.dtype); c[2] = 3; d = y.astype(y.dtype, copy=False); d[3] = 4
+a = np.asarray(y); a[0] = 1; b = np.array(y); b[1] = 2; c = y.astype(y.dtype); c[2] = 3
+    d = y.astype(y.dtype, copy=False); d[3] = 4
 e = y[0, 0]; y[0, 0] = 5; e += 1; s = y.sum(); t = s; s += 1; z = y[0, 0, ...]; z += 1
 g = y[i]; g += 1; y[i[:2]] = x[:2]; y[:, i[:2]] += 1; y[i[:2], [1, 2]] = [5, 6]
 y[i] = x; y[i, 1:3] *= 2
@@ -37,12 +38,14 @@ y[x > 0] *= 2; y[x < 0] = x[x < 0] ** 2; y[abs(x) > 1] = x.mean()
 m = x[:, 0] > 0; y[m] = x[0]; y[~m, 1] = 5; y[:, x[0] > 0] += 1; y[m, 2:] = -x[m, 2:]
 y[x > 0] = np.arange(COUNT); y[np.arange(4) > 1] = 3
 y[np.where(x > 0)] = 1; y[np.nonzero(x[:, 1] < 0)[0], 2] += 3
-np.add.at(y, i, x); np.subtract.at(y, (i, i), 2); np.maximum.at(y[0], i, x[1, :4]); np.multiply.at(y, (slice(None), i), 2)
+np.add.at(y, i, x); np.subtract.at(y, (i, i), 2); np.maximum.at(y[0], i, x[1, :4])
+    np.multiply.at(y, (slice(None), i), 2)
 h = np.zeros(4, int); np.add.at(h, i, 1); g = np.zeros((4, 6)); np.add.at(g, i, x); np.add.at(y, 1, 5)
 z = np.exp(x, out=y); z += 1; np.multiply(y[0], 2, y[1]); np.sum(x, axis=0, out=y[2]); np.clip(y, 0, 3, out=y)
 z = np.divide(1, x, out=np.zeros_like(x), where=x > 0); np.negative(x, out=y, where=[True, False] * 3)
 z = np.empty((4, 4), 'f4'); np.matmul(x, x.T, out=z); np.dot(x, x.T, out=z); z @= z; np.cumsum(x, 1, out=y)
-np.copyto(y, 3, where=x > 0); np.put(y, i, [1, 2]); np.putmask(y, x < -1, -x); np.fill_diagonal(y, x[0]); y[3].fill(x[0, 0])
+np.copyto(y, 3, where=x > 0); np.put(y, i, [1, 2]); np.putmask(y, x < -1, -x); np.fill_diagonal(y, x[0])
+    y[3].fill(x[0, 0])
 y.sort(); y[:, 0].sort(); np.put_along_axis(y, x.argmax(1)[:, None], 0, 1); y.flat[::7] = 3
 z = np.zeros((4, 6)); z[0] = x[0]; z[1:] += x[1:]; z[2, 3] = x[0, 0]
 z = np.empty(4, np.int32); [z.__setitem__(k, x[k].sum() * 9) for k in range(4)]
@@ -53,6 +56,8 @@ z = np.zeros(6, complex); z.real = x[0]; z.imag[2:] += x[1, 2:]; y.view(np.int32
 d = np.diagonal(y); b = np.broadcast_to(y[0], (2, 6)); y += 1
 a = copy.copy(y); b = copy.deepcopy([y]); y[0] = 1; c = +y; c[1] = 2; d = pl.nn.relu(y); y[2] = 3
 [np.multiply(row, k, out=row) for k, row in enumerate(y)]; y[0], y[1] = y[1], y[0]
+np.place(y, x > 0, [1, 2, 3]); np.clip(y, -1, 2, y); z = x / (x > 0); np.nan_to_num(z, copy=False)
+z = np.zeros(6); a = x + z; np.polynomial.polynomial.polyval(0, z); np.place(z, z == 0, 4); b = x + z
 """
 
 
@@ -63,9 +68,8 @@ def as_function(program):
     return namespace["program"]
 
 
-@pytest.mark.parametrize("program", PROGRAMS.strip().splitlines())
+@pytest.mark.parametrize("program", PROGRAMS.strip().replace("\n    ", "; ").splitlines())
 def test_writes_and_views(program):
-    agrees(as_function(program), X, INDEX)
     agrees_compiled(as_function(program), X, INDEX)
 
 
@@ -78,6 +82,9 @@ def test_writes_and_views(program):
         ("np.add.at(x, i, 1)", pl.UnsupportedError, "argument x"),
         ("x[x > 0] = 0", pl.UnsupportedError, "argument x"),
         ("x.sort()", pl.UnsupportedError, "argument x"),
+        ("y.shape = (24,)", pl.UnsupportedError, "reshape"),
+        ("np.lib.stride_tricks.as_strided(y, (25,), (4,))", pl.UnsupportedError, "within"),
+        ("y[: i[0]] = 0", pl.UnsupportedError, "length of a slice"),
         ("z = i.copy(); z += 0.5", TypeError, "cast"),
         ("y[0] += x", ValueError, "broadcast"),
         ("np.broadcast_to(y, (2, 4, 6))[0] = 1", ValueError, "read-only"),

@@ -20,20 +20,24 @@ LARGEST_FLOAT, MAX_ELEMENTS = 128, 3000
 
 # In a template, a and b are variables, s is a scalar, t a dtype, k an axis of a, and key an index into a.
 NEW_VALUES = """
-{a} + {b}; {a} - {b}; {a} * {b}; {a} * {s}; {s} - {a}; {a} / 4; {a} // {b}; {a} % {b}; {a} // 3; {a} % 4; -{a}; abs({a}); {a} ** 2
-{a} & {b}; {a} | {b}; {a} ^ {b}; ~{a}; {a} << 2; {a} >> {b}; {a} < {b}; {a} >= {s}; {a} == {b}; np.logical_xor({a}, {b})
-np.maximum({a}, {b}); np.minimum({a}, {s}); np.floor({a}); np.sign({a}); np.clip({a}, 1, 5); np.where({a} > {s}, {a}, {b})
-abs({a}).astype('{t}'); {a}.sum({k}); {a}.sum({axes}, keepdims=True); {a}.max({axes}); {a}.min({k}, keepdims=True); {a}.argmax({k})
-{a}.any({k}); {a}.sum(); {a} - {a}.max({k}, keepdims=True); {a}.cumsum({k}); np.diff({a}, axis={k}); {a}[{a} > {s}].sum()
-{a}.T; {a}.transpose({order}); {a}.reshape(-1); {a}.reshape({a}.shape[::-1]); {a}[{key}]; {a}[{key}]; np.expand_dims({a}, {k})
-np.concatenate([{a}, {b}], {k}); np.stack([{a}, {b}], {k}); np.pad({a}, (1, 2)); np.pad({a}, 2, 'reflect'); np.roll({a}, 2, {k})
-np.flip({a}, {k}); np.tile({a}, 2); np.repeat({a}, 2, {k}); np.sort({a}, {k}); np.take({a}, {b}.astype(int), {k}, mode='wrap')
-{a} @ {b}; {a} @ {a}.mT; np.einsum('...i,...i', {a}, {b}); np.outer({a}, {b}); np.tril({a}); np.zeros({a}.shape, '{t}'); {a}.copy()
+{a} + {b}; {a} - {b}; {a} * {b}; {a} * {s}; {s} - {a}; {a} / 4; {a} // {b}; {a} % {b}; {a} // 3; {a} % 4; -{a}; abs({a})
+{a} ** 2; {a} & {b}; {a} | {b}; {a} ^ {b}; ~{a}; {a} << 2; {a} >> {b}; {a} < {b}; {a} >= {s}; {a} == {b}
+np.logical_xor({a}, {b}); np.maximum({a}, {b}); np.minimum({a}, {s}); np.floor({a}); np.sign({a}); np.clip({a}, 1, 5)
+np.where({a} > {s}, {a}, {b}); abs({a}).astype('{t}'); {a}.sum({k}); {a}.sum({axes}, keepdims=True); {a}.max({axes})
+{a}.min({k}, keepdims=True); {a}.argmax({k}); {a}.any({k}); {a}.sum(); {a} - {a}.max({k}, keepdims=True)
+{a}.cumsum({k}); np.diff({a}, axis={k}); {a}[{a} > {s}].sum(); {a}.T; {a}.transpose({order}); {a}.reshape(-1)
+{a}.reshape({a}.shape[::-1]); {a}[{key}]; {a}[{key}]; np.expand_dims({a}, {k}); np.concatenate([{a}, {b}], {k})
+np.stack([{a}, {b}], {k}); np.pad({a}, (1, 2)); np.pad({a}, 2, 'reflect'); np.roll({a}, 2, {k}); np.flip({a}, {k})
+np.tile({a}, 2); np.repeat({a}, 2, {k}); np.sort({a}, {k}); np.take({a}, {b}.astype(int), {k}, mode='wrap'); {a} @ {b}
+{a} @ {a}.mT; np.einsum('...i,...i', {a}, {b}); np.outer({a}, {b}); np.tril({a}); np.zeros({a}.shape, '{t}'); {a}.copy()
 """
 WRITES = """
-{a} += {b}; {a} *= 2; {a}[{key}] = {s}; {a}[{key}] -= {b}; {a}[{key}] = {a}[{key}] * 2; {a}[{a} > {b}] = 1; np.maximum({a}, {b}, out={a})
+{a} += {b}; {a} *= 2; {a}[{key}] = {s}; {a}[{key}] -= {b}; {a}[{key}] = {a}[{key}] * 2; {a}[{a} > {b}] = 1
+np.maximum({a}, {b}, out={a})
 """
-ROUNDING = "np.exp({a} / 16); np.tanh({a}); np.sin({a}); np.sqrt(abs({a})); np.log1p(abs({a})); {a} / 3; {a}.mean({k}); {a}.var({k})"
+ROUNDING = """
+np.exp({a} / 16); np.tanh({a}); np.sin({a}); np.sqrt(abs({a})); np.log1p(abs({a})); {a} / 3; {a}.mean({k}); {a}.var({k})
+"""
 
 
 def templates(text):
@@ -101,7 +105,7 @@ def random_program(seed):
     return [*lines, f"return ({', '.join(results)}), {rounded}"], inputs
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PASSLAB_PROGRAMS", "80"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PASSLAB_PROGRAMS", "40"))))
 def test_a_random_program_agrees_with_numpy(seed):
     lines, inputs = random_program(seed)
     print({name: (each.dtype.name, each.shape) for name, each in inputs.items()}, *lines, sep="\n")

@@ -105,6 +105,34 @@ def test_attributes_properties_and_methods(monkeypatch):
     stays_right(functools.partial(Base.forward, model), lambda: model.weight.fill(1), retraces=0)
 
 
+def test_operators_of_the_user_s_own_class():
+    scale = np.ones(4)
+
+    @dataclass
+    class Vector:
+        parts: np.ndarray
+
+        def __add__(self, other):
+            return Vector(np.array([self.parts[0] + other.parts[1], scale * 2]))
+
+        def __getitem__(self, at):
+            return self.parts[at] / scale.sum()
+
+    def added(x):
+        vector = Vector(x)
+        vector += vector
+        return vector[1] + (vector + vector)[0]
+
+    stays_right(added, lambda: scale.fill(3), retraces=0)
+
+
+def test_new_code_in_an_old_function():
+    def inner(x):
+        return x + 1
+
+    stays_right(inner, lambda: setattr(inner, "__code__", (lambda x: x * 5).__code__), retraces=1)
+
+
 def test_an_attribute_of_the_user_s_module():
     config = types.ModuleType("config")
     config.scale, config.table = 2, np.ones(4)

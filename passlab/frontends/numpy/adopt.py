@@ -91,6 +91,8 @@ def as_real(item: Any) -> Any:
     if not isinstance(item, Array):
         return item
     array = item.known("NumPy needs one")
+    if not item.is_real:
+        array.flags.writeable = False  # it is a copy, so a write to it would be lost
     return array.item() if isinstance(item, Number) else array[()] if isinstance(item, Scalar) else array
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from passlab.core.ops.promotion import WEAK_TYPES
 from passlab.core.types import Shape, row_major_strides, type_of
 from passlab.core.value import FUNCTIONS, Value, no_such_function, unsupported
 
-from .storage import Step, Storage
+from .storage import Step, Storage, is_row_major
 from .trace import Trace, active
 
 LEAKED = "a traced array was used outside the call that made it: return it from the function"
@@ -37,8 +37,19 @@ def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     return update
 
 
+def _refuse_new_shape() -> None:
+    raise unsupported("an assignment to .shape cannot be traced. Write x = x.reshape(...)")
+
+
 def _method(function: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: args[0].dispatch(function, args, kwargs)
+
+
+class Flags(NamedTuple):
+    c_contiguous: bool
+    f_contiguous: bool
+    contiguous: bool
+    writeable: bool
 
 
 class Array(Value):
@@ -61,6 +72,15 @@ class Array(Value):
     def layout(self) -> Shape:
         """The strides that it would have in NumPy, in elements."""
         return self.steps_apart or row_major_strides(self.shape)
+
+    @property
+    def strides(self) -> Shape:
+        return tuple(stride * self.itemsize for stride in self.layout)
+
+    @property
+    def flags(self) -> Flags:
+        is_c, is_f = (is_row_major(self.shape[::way], self.layout[::way]) for way in (1, -1))
+        return Flags(is_c, is_f, is_c, not self.storage.refusal)
 
     @property
     def graph(self) -> Any:  # type: ignore[override]
@@ -159,7 +179,7 @@ class Array(Value):
         # NumPy takes these short cuts, and they show: sqrt differs from pow at -0.0 and -inf, and square in its dtype.
         if self.dtype.kind in "fc" and type(exponent) in (int, float) and exponent in (0.5, -1) and not self.weak:
             return self.operate(np.sqrt if exponent == 0.5 else np.reciprocal, self)
-        if self.dtype.kind == "b" and type(exponent) is int and exponent == 2 and not self.weak:
+        if self.dtype.kind == "b" and type(exponent) is int and exponent == 2 and not isinstance(self, Scalar):
             return self.operate(np.square, self)
         return self.operate(np.power, self, exponent)
 
@@ -192,8 +212,9 @@ class Array(Value):
     __ilshift__, __irshift__ = _in_place(np.left_shift), _in_place(np.right_shift)
     fill, put = _method(np.ndarray.fill), _method(np.ndarray.put)
     sort, partition = _method(np.ndarray.sort), _method(np.ndarray.partition)
-    real = property(_method(np.real), lambda self, value: self.real.__setitem__(..., value))  # type: ignore[assignment]
-    imag = property(_method(np.imag), lambda self, value: self.imag.__setitem__(..., value))  # type: ignore[assignment]
+    real = property(_method(np.real), lambda self, value: self.real.__setitem__(..., value))
+    imag = property(_method(np.imag), lambda self, value: self.imag.__setitem__(..., value))
+    shape = property(lambda self: self.type.shape, lambda self, _: _refuse_new_shape())
     flat = property(lambda self: Flat(self), lambda self, value: Flat(self).__setitem__(slice(None), value))
 
     def item(self, *index: Any) -> Any:

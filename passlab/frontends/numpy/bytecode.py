@@ -25,7 +25,7 @@ from passlab.core.errors import UnsupportedError
 
 NEWEST_PYTHON = (3, 14)  # a wrong guess at a later one's bytecode would crash the interpreter
 NULL_GOES_ON_TOP = sys.version_info >= (3, 13)  # of a callee that is not a method; before, it went underneath
-GIVE_A_VALUE = {"BINARY_SUBSCR", "CALL", "CALL_KW", "CALL_FUNCTION_EX", "FOR_ITER", "LOAD_DEREF"}
+GIVE_A_VALUE = {"CALL", "CALL_KW", "CALL_FUNCTION_EX", "FOR_ITER", "LOAD_DEREF"}
 LEAD_INTO_A_CALL = {"KW_NAMES", "PRECALL"}
 JUMPS = frozenset(dis.hasjrel)
 
@@ -43,6 +43,7 @@ class Hooks(NamedTuple):
 
     value: Hook  # a parameter, a variable from outside, an item, or the result of a call
     owner: Hook  # an object, before one of its attributes is read
+    operand: Hook  # what stands left of an operator, or of a subscript
     callee: Hook
     global_name: Hook  # gets the name before it is read, and its result is dropped
     leaving: Hook  # gets None before the function returns, and its result is dropped
@@ -119,7 +120,9 @@ class _Rewriter:
     def around(self, each: dis.Instruction, unit: Unit) -> list[Unit]:
         """An instruction with its hooks, but for the callee's."""
         name, arg, hooks = each.opname, unit.arg, self.hooks
-        if name in GIVE_A_VALUE or (name == "BINARY_OP" and each.argrepr == "[]"):
+        if name in ("BINARY_OP", "BINARY_SUBSCR"):
+            return [*self.apply(hooks.operand, 2), unit, *self.apply(hooks.value)]
+        if name in GIVE_A_VALUE:
             return [unit, *self.apply(hooks.value)]
         if name == "LOAD_GLOBAL":
             depth = 2 if NULL_GOES_ON_TOP and arg & 1 else 1

@@ -6,6 +6,8 @@ that its arrays hold now, and hands them to the function table.
 
 from __future__ import annotations
 
+import functools
+import inspect
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -35,11 +37,13 @@ def converted(convert: Callable[[Any], Any], args: tuple[Any, ...], options: Opt
 
 def apply(function: Any, args: tuple[Any, ...], options: Options) -> Any:
     """`function` is a key of the table, or any other function of a numeric library."""
-    args, options = converted(adopt, args, options)
-    operands = [each for each in inside((args, *options.values())) if isinstance(each, Value | selection.Selection)]
+    args, options = converted(adopt, *_tidied(function, args, options))
+    operands: list[Any] = [
+        each for each in inside((args, *options.values())) if isinstance(each, Value | selection.Selection)
+    ]
     if operands and (selected := selection.apply(function, args, options, operands)) is not NotImplemented:
         return selected
-    if operands and function in VIEWS and not options.keys() & {"copy", "subok"}:
+    if operands and function in VIEWS and not options.get("copy"):
         with in_library():
             return mapped(stand_in, FUNCTIONS[function](*args, **options))
     if function in ALIASES and args and isinstance(args[0], Array):
@@ -60,6 +64,29 @@ def apply(function: Any, args: tuple[Any, ...], options: Options) -> Any:
 Array.apply = apply
 
 
+@functools.cache
+def _parameters(function: Any) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):  # NumPy gives its C functions signatures only since 2.4
+        return {}
+
+
+def _tidied(function: Any, args: tuple[Any, ...], options: Options) -> tuple[tuple[Any, ...], Options]:
+    """With `out` and all after it by keyword, and without the options that change nothing."""
+    if function in FUNCTIONS and function is not np.ufunc:
+        parameters = _parameters(function)
+        names = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        if "out" in names and len(names) >= len(args) > (place := names.index("out")):
+            args, options = args[:place], {**dict(zip(names[place:], args[place:], strict=False)), **options}
+        defaults = {name: each.default for name, each in parameters.items()}
+        options = {
+            name: each for name, each in options.items() if each is not defaults.get(name, inspect.Parameter.empty)
+        }
+        options = {name: each for name, each in options.items() if name not in ("subok", "overwrite_input")}
+    return args, options
+
+
 def _targets(function: Any, args: tuple[Any, ...], options: Options) -> list[Any]:
     """The arrays that a call writes to."""
     if function is np.ufunc and args[1] == "at":
@@ -76,6 +103,8 @@ def _run_now(function: Any, args: tuple[Any, ...], options: Options) -> Any:
 
     def real(item: Any) -> Any:
         result = as_real(item)
+        if type(item) is Array and function not in FUNCTIONS:
+            item.storage.version += item.is_real  # for all that is known, the function writes to it
         given[id(result)] = item
         return result
 
@@ -110,7 +139,7 @@ def _trace(function: Any, args: tuple[Any, ...], options: Options) -> Any:
     mask, casting = settings.get("where", True) if is_elementwise else True, settings.get("casting", "same_kind")
     for target, value in zip(targets, inside(result), strict=True):
         value = assignable(value.astype(target.dtype, casting=casting), target.dtype, target.shape)
-        target.write(value if mask is True else np.where(array(mask), value, target.traced()))  # type: ignore[arg-type]
+        target.write(value if mask is True else np.where(array(mask), value, target.traced()))
     return targets[0] if len(targets) == 1 else tuple(targets)
 
 
@@ -122,8 +151,8 @@ def _call(function: Any, implementation: Callable[..., Any], args: tuple[Any, ..
         if not problem.startswith(("got an unexpected keyword", "takes ")):
             raise
         name = f"np.{args[0].__name__}" if function is np.ufunc else call_name(function)
-        advice = "Give options by keyword" if problem.startswith("takes ") else f"It {problem}"
-        raise unsupported(f"{name} cannot be traced with these arguments. {advice}, or use pl.callback") from None
+        option = "this many arguments" if problem.startswith("takes ") else f"the option {problem.split()[5]}"
+        raise unsupported(f"{name} cannot be traced with {option}. Run it with pl.callback") from None
 
 
 def _result(function: Any, args: tuple[Any, ...], item: Any) -> Any:

@@ -83,7 +83,7 @@ def _flag(given: Any) -> Value:
     (flag,) = _state(given).values
     if flag.size != 1:
         raise unsupported(f"a condition must be one bool, not {flag.type}. Use .any(), .all() or np.where")
-    return array(flag, bool).reshape(())  # type: ignore[no-any-return]
+    return array(flag, bool).reshape(())
 
 
 def _merged(first: State, second: State, what: str) -> list[Any]:
@@ -212,9 +212,9 @@ def scan(body: Function, state: Any, xs: Any, length: int | None = None) -> tupl
         raise Error(f"pl.scan needs arrays of one length, or length=, but got the lengths {sorted(lengths)}")
     (count,) = lengths
     if CURRENT.get() is not None:
-        return _until_settled(state, lambda start: _traced_scan(body, start, _state(xs), count))  # type: ignore[no-any-return]
+        return _until_settled(state, lambda start: _traced_scan(body, start, _state(xs), count))
     if not count:
-        return evaluate_once(lambda state, xs: scan(body, state, xs, 0), state, xs)  # type: ignore[no-any-return]
+        return evaluate_once(lambda state, xs: scan(body, state, xs, 0), state, xs)
     state, rows = _copied(state), []
     for at in range(count):
         state, y = body(state, _copied(tree.build(None if leaf is None else leaf[at] for leaf in leaves)))

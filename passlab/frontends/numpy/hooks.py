@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 import random
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -27,6 +28,7 @@ from .trace import Trace, active, in_library
 
 # Nothing can be assigned to an attribute of these.
 FIXED_ATTRIBUTES = {str, int, float, tuple, list, dict, set, range, slice, np.ufunc, super}
+OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift getitem"
 SET_UP_RANDOMNESS = {"default_rng", "seed", "spawn", "get_state", "set_state", "getstate", "setstate"}
 
 _CODE: dict[int, CodeType] = {}  # by the id of the original, which is equal to a twin from another file
@@ -47,6 +49,7 @@ def _hooked(trace: Trace, function: FunctionType) -> FunctionType:
             code = _hooked_code(function.__code__)
             copy = FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
             copy.__kwdefaults__ = function.__kwdefaults__
+            trace.watch.attribute(function, "__code__", function.__code__)  # IPython's autoreload replaces it
             for cell in function.__closure__ or ():
                 trace.watch.cell(cell)
             trace.watch.contents((function.__defaults__, tuple((function.__kwdefaults__ or {}).values())))
@@ -67,12 +70,9 @@ def callee(function: Any) -> Any:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
     if isinstance(function, MethodType) and owner_of(function) is not Owner.NUMERIC:
         trace.watch.contents(function.__self__, outside=False)
-        is_own = isinstance(function.__self__, Value | Selection)
-        return (
-            function
-            if is_own
-            else _refusing_draws(function) or MethodType(callee(function.__func__), function.__self__)
-        )
+        if isinstance(function.__self__, Value | Selection):
+            return function
+        return _refusing_draws(function) or MethodType(callee(function.__func__), function.__self__)
     owner = owner_of(function)
     if owner is Owner.PASSLAB and hasattr(function, "passlab_source") and hasattr(function, "__wrapped__"):
         return callee(function.__wrapped__)  # a jitted function is inlined
@@ -113,7 +113,7 @@ def _numeric(function: Any) -> Callable[..., Any]:
         return lambda x: apply(np.polyval, (function.coeffs, x), {})
     if isinstance(bound, np.generic):
         return lambda *args, **kwargs: apply(function.__call__, args, kwargs)
-    hashable = function if type(function).__hash__ else function.__call__
+    hashable = function if isinstance(function, Hashable) else function.__call__
     return lambda *args, **kwargs: apply(hashable, tuple(map(_as_callee, args)), kwargs)
 
 
@@ -202,6 +202,30 @@ class _Reader:
         return read_attribute(object.__getattribute__(self, "owner"), name)
 
 
+class _Operand:
+    """Stands in for an object of the user's own class for the one instruction that applies an operator to it."""
+
+    def __init__(self, operand: Any) -> None:
+        self.operand = operand
+
+    def apply(self, names: tuple[str, ...], other: Any) -> Any:
+        for name in names:
+            method = getattr(type(self.operand), name, None)
+            if method is not None and (result := callee(method)(self.operand, other)) is not NotImplemented:
+                return result
+        return getattr(operator, names[0])(self.operand, other)
+
+
+for _name in OPERATORS.split():
+    for _names in ((f"__{_name}__",), (f"__i{_name}__", f"__{_name}__")):
+        setattr(_Operand, _names[0], functools.partialmethod(_Operand.apply, _names))
+
+
+def _operand(operand: Any) -> Any:
+    is_users = not isinstance(operand, Value | type) and owner_of(type(operand)) is Owner.USER
+    return _Operand(operand) if is_users and active() else operand
+
+
 def _loaded(value: Any) -> Any:
     return INDEXED[id(value)] if id(value) in INDEXED and active() else adopt(value)
 
@@ -225,7 +249,7 @@ def _leaving(_: None) -> None:
                 trace.variables[name] = value.id
 
 
-HOOKS = bytecode.Hooks(*map(bytecode.Hook, (_loaded, _owner, callee, _global_name, _leaving)))
+HOOKS = bytecode.Hooks(*map(bytecode.Hook, (_loaded, _owner, _operand, callee, _global_name, _leaving)))
 
 
 @replaces(getattr)

@@ -30,7 +30,7 @@ WITH_WHERE = {np.sum, np.prod, np.any, np.all, np.mean, np.var, np.std, np.nanme
 FILLS = {np.nansum: 0, np.nanprod: 1, np.count_nonzero: 0, np.linalg.norm: 0, np.nanmax: math.nan, np.nanmin: math.nan}
 EXTREMES = {np.max: "maximum", np.amax: "maximum", np.argmax: "maximum"}
 EXTREMES |= {np.min: "minimum", np.amin: "minimum", np.argmin: "minimum"}
-RANKED = {np.median: np.nanmedian, np.quantile: np.nanquantile, np.percentile: np.nanpercentile}
+RANKED: dict[Any, Any] = {np.median: np.nanmedian, np.quantile: np.nanquantile, np.percentile: np.nanpercentile}
 METHODS = {"sum", "prod", "any", "all", "mean", "var", "std", "max", "min", "argmax", "argmin", "dot"}
 METHODS |= {"astype", "clip", "round", "copy"}
 
@@ -215,7 +215,7 @@ def _index_selection(selection: Selection, key: Any) -> Any:
 
 def _index(target: Array, items: list[Any], *assigned: Any) -> Any:
     """`target[items]`, or with a value, the assignment to that."""
-    arrays = [item for item in items if keys.is_index(item) and getattr(item, "ndim", 0)]
+    arrays = [item for item in items if keys.is_index(item) and getattr(item, "shape", ())]
     if not any(isinstance(item, Selection) or _is_traced_mask(item) for item in items):
         return (
             refuse("assigning it to a fixed shape")
@@ -233,7 +233,7 @@ def _index(target: Array, items: list[Any], *assigned: Any) -> Any:
     part, start = x[key], sum(item is None or type(item) is slice for item in items[:place])
     keys.check_mask(mask, part.shape[start:])
     axis = len(keys.items_before_picked(items))
-    flat = part.reshape(*part.shape[:start], mask.size, *part.shape[start + mask.ndim :])
+    flat: Any = part.reshape(*part.shape[:start], mask.size, *part.shape[start + mask.ndim :])
     selection = Selection(np.moveaxis(flat, start, axis), mask, axis)
     if not assigned:
         return selection

@@ -67,11 +67,10 @@ def _leaf_names(function: Any, call: Tree) -> Iterator[str]:
     named += [f"{rest}{place}" for place in range(len(positional.children) - len(named))]
 
     def walk(name: str, tree: Tree) -> Iterator[str]:
+        keys: Any = tree.keys or getattr(tree.kind, "_fields", None) or range(len(tree.children))
         if tree.kind is None:
             yield name
-        for key, child in zip(
-            tree.keys or getattr(tree.kind, "_fields", range(len(tree.children))), tree.children, strict=False
-        ):
+        for key, child in zip(keys, tree.children, strict=True):
             yield from walk(f"{name}_{key}", child)
 
     for name, tree in (
@@ -111,7 +110,7 @@ def _argument(trace: Trace, place: int, leaf: Any, name: str) -> Any:
 
 
 def _refuse_lost_assignments(before: list[Any], after: list[Any], results: list[Any]) -> None:
-    """The function gets copies of its lists and dicts, so the caller sees what it puts there only if it returns that."""
+    """The function gets copies of its lists and dicts, so what it puts there is lost unless it is returned."""
     seen = {id(each) for each in (*before, *results)}
     if any(isinstance(each, Value) and id(each) not in seen for each in after):
         raise UnsupportedError(

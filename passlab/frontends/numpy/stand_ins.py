@@ -19,29 +19,10 @@ from .selection import Selection
 
 # By id, because a callee need not be hashable.
 STAND_INS: dict[int, Callable[..., Any]] = {}
-MATH_UFUNCS = {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2", "pow": "power"}
-for _name in [
-    "sqrt",
-    "exp",
-    "expm1",
-    "log",
-    "log2",
-    "log10",
-    "log1p",
-    "sin",
-    "cos",
-    "tan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "fabs",
-    "hypot",
-    "copysign",
-    "isnan",
-    "isinf",
-    "isfinite",
-]:
-    MATH_UFUNCS[_name] = _name
+MATH_FUNCTIONS = (
+    "sqrt exp expm1 log log2 log10 log1p pow sin cos tan asin acos atan atan2 sinh cosh tanh fabs hypot copysign "
+    "isnan isinf isfinite"
+)
 
 
 def replaces(*functions: Any) -> Callable[[Any], Any]:
@@ -81,6 +62,17 @@ replaces(np.triu_indices_from)(lambda arr, k=0: apply(np.triu_indices, (arr.shap
 replaces(np.tril_indices_from)(lambda arr, k=0: apply(np.tril_indices, (arr.shape[0], k, arr.shape[1]), {}))
 
 
+@replaces(np.nan_to_num)
+def _nan_to_num(x: Any, copy: bool = True, *args: Any, **options: Any) -> Any:
+    result = apply(np.nan_to_num, (x, True, *args), options)
+    if not copy and type(x) is Array:
+        x[...], result = result, x
+    return result
+
+
+replaces(np.ndenumerate)(lambda arr: zip(np.ndindex(np.shape(arr)), apply(np.ravel, (arr,), {}), strict=True))
+
+
 def _conversion(kind: type, *args: Any, **options: Any) -> Any:
     return as_python(kind, args[0]) if args and isinstance(args[0], Array) else kind(*args, **options)
 
@@ -90,7 +82,7 @@ def _is_unknown(item: Any) -> bool:
 
 
 def _math(name: str, *args: Any) -> Any:
-    ufunc = getattr(np, MATH_UFUNCS[name])
+    ufunc = getattr(np, name)
     if len(args) != ufunc.nin or not any(map(_is_unknown, args)):
         return getattr(math, name)(*args)
     return Number(ufunc(*[_conversion(float, each) for each in args]))
@@ -110,14 +102,14 @@ def _extreme(function: Any, *args: Any, **options: Any) -> Any:
 
     def better(a: Any, b: Any) -> Any:
         best = np.where(b > a if function is builtins.max else b < a, b, a)
-        return Number(best) if all(isinstance(each, Number) or type(each) in (int, float) for each in (a, b)) else best  # type: ignore[arg-type]
+        return Number(best) if all(isinstance(each, Number) or type(each) in (int, float) for each in (a, b)) else best
 
     return functools.reduce(better, items)
 
 
 for _kind in (float, int, bool):
     replaces(_kind)(functools.partial(_conversion, _kind))
-for _name in MATH_UFUNCS:
+for _name in MATH_FUNCTIONS.split():
     replaces(getattr(math, _name))(functools.partial(_math, _name))
 for _function in (min, max):
     replaces(_function)(functools.partial(_extreme, _function))

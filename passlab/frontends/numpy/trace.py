@@ -36,9 +36,9 @@ class Trace(Graph):
         self.inputs: dict[int, np.ndarray] = {}  # the arguments of the call that is being traced
         self.floats: dict[int, int] = {}  # for each input that is a Python float, its place among the leaves
         self.pinned: set[int] = set()
-        # For a loop's parameter: a value that it starts from, and the index into that. For a callback's result: an array.
+        # For a loop's parameter: the value that it starts from, and the index into that.
         self.first_values: dict[int, tuple[int, Any]] = {}
-        self.examples: dict[int, np.ndarray] = {}
+        self.examples: dict[int, np.ndarray] = {}  # what each callback gave while it was traced
         self._top = self.body
         self._unknowable: set[int] = set()
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from passlab.core.ops.elementwise import make_complex
+from passlab.core.ops.shape import iota
 from passlab.core.types import Shape
-from passlab.core.value import Value
+from passlab.core.value import Value, unsupported
 
 from .adopt import as_traced, mapped
 from .array import Array, Scalar
@@ -60,7 +61,8 @@ def _basic_index(array: Array, given: Any) -> Array | None:
 
 
 @aliases(np.ndarray.reshape)
-def _reshape(array: Array, *sizes: Any, order: str = "C") -> Any:
+def _reshape(array: Array, *sizes: Any, order: str = "C", copy: Any = None) -> Any:
+    array = array.copy() if copy else array  # type: ignore[assignment]
     given = as_shape(sizes[0] if len(sizes) == 1 else sizes)
     if order != "C":
         return shapes.reshape(array, given, order)
@@ -72,6 +74,14 @@ def _reshape(array: Array, *sizes: Any, order: str = "C") -> Any:
 
 @aliases(np.ravel)
 def _ravel(array: Array, order: str = "C") -> Any:
+    if order in ("A", "K"):
+        order = (
+            "F"
+            if array.flags.f_contiguous and not array.flags.c_contiguous
+            else "C"
+            if array.flags.c_contiguous
+            else order
+        )
     only("order", order, ("C", "F"))
     array = array.transpose() if order == "F" else array  # type: ignore[assignment]
     return array.reshape(-1) if is_row_major(array.shape, array.layout) else array.flatten()
@@ -112,6 +122,25 @@ def _read_only(function: Any) -> None:
 
 for _function in (np.broadcast_to, np.diagonal, np.lib.stride_tricks.sliding_window_view):
     _read_only(_function)
+
+
+@aliases(np.lib.stride_tricks.as_strided)
+def _as_strided(array: Array, shape: Any = None, strides: Any = None, **_: Any) -> Array:
+    """Read-only, and never past the array's own elements."""
+    sizes = array.shape if shape is None else as_shape(shape)
+    steps = [divmod(stride, array.itemsize) for stride in as_shape(array.strides if strides is None else strides)]
+    last = sum((size - 1) * step for size, (step, _) in zip(sizes, steps, strict=True))
+    if (
+        not is_row_major(array.shape, array.layout)
+        or any(step < 0 or rest for step, rest in steps)
+        or last >= array.size
+    ):
+        raise unsupported("as_strided can be traced only forwards, by whole elements, within a contiguous array")
+
+    def get(whole: Any) -> Any:
+        return whole.ravel()[sum(iota(sizes, axis) * step for axis, (step, _) in enumerate(steps))]
+
+    return view_of(array, Step(get, is_traced=True))
 
 
 @aliases(np.asarray, np.asanyarray)

@@ -86,9 +86,11 @@ class Watch:
 
         `settled` gives the real array for a traced one that has one: those may stay where the function put them.
         """
-        for holder in self._outside.values():
-            _settle(holder, settled)
         broken = [guard for guard in self._guards.values() if not guard.holds()]
+        written = [guard._read() for guard in broken if guard.kind in ("item", "cell", "attribute")]
+        for holder in (*self._outside.values(), *written):
+            _settle(holder, settled)
+        broken = [guard for guard in broken if not guard.holds()]
         state = [guard for guard in broken if self._was_state(guard)]
         for guard in state:
             _restore(guard)

@@ -14,7 +14,7 @@ from passlab.core.ops.promotion import as_operand, common_dtype, promoted
 
 from .joining import concatenate, stack
 from .shapes import broadcast_to, moveaxis
-from .table import along, array, as_inexact, implements, lying_along
+from .table import along, array, as_inexact, flat_unless_axis, implements, lying_along, only
 
 implements(np.ndarray.conjugate)(lambda a: np.conjugate(a) if a.dtype.kind == "c" else a)
 implements(np.fix)(lambda x: np.trunc(array(x)))
@@ -70,7 +70,8 @@ def around(a: Any, decimals: int = 0) -> Any:
 
 
 @implements(np.nan_to_num)
-def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    only("copy", copy, (True,))
     x = array(x)
     if x.dtype.kind == "c":
         parts = (nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf) for part in (x.real, x.imag))
@@ -119,6 +120,30 @@ def polyval(p: Any, x: Any) -> Any:
     for coefficient in array(p):
         result = result * x + coefficient
     return result
+
+
+implements("np.polynomial.polynomial.polyval")(lambda x, c: polyval(as_inexact(c)[::-1], x))
+
+
+@implements(np.packbits)
+def packbits(a: Any, axis: Any = None, bitorder: str = "big") -> Any:
+    a, axis = flat_unless_axis(a, axis)
+    bits = moveaxis(a != 0, axis, -1)
+    bits = np.pad(bits, [(0, 0)] * (a.ndim - 1) + [(0, -a.shape[axis] % 8)]).astype(np.uint8)
+    shifted = bits.reshape(*bits.shape[:-1], bits.shape[-1] // 8, 8) << _bit_places(bitorder)
+    return moveaxis(shifted.sum(-1, np.uint8), -1, axis)
+
+
+@implements(np.unpackbits)
+def unpackbits(a: Any, axis: Any = None, *, bitorder: str = "big") -> Any:
+    a, axis = flat_unless_axis(array(a).astype(np.uint8, casting="equiv"), axis)
+    bits = moveaxis(a, axis, -1)[..., None] >> _bit_places(bitorder) & 1
+    return moveaxis(bits.reshape(*bits.shape[:-2], 8 * a.shape[axis]), -1, axis)
+
+
+def _bit_places(bitorder: str) -> np.ndarray:
+    only("bitorder", bitorder, ("big", "little"))
+    return np.arange(8, dtype=np.uint8)[:: -1 if bitorder == "big" else 1]
 
 
 @implements(np.apply_along_axis)

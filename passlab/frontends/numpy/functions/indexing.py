@@ -173,6 +173,12 @@ def putmask(a: Any, mask: Any, values: Any) -> Any:
     return np.where(array(mask).reshape(a.shape), np.resize(array(values, a.dtype), a.shape), a)
 
 
+@implements(np.place, in_place=True)
+def place(arr: Any, mask: Any, vals: Any) -> Any:
+    mask, vals = array(mask, bool).reshape(arr.shape), array(vals, arr.dtype)
+    return np.where(mask, take(vals, mask.cumsum() - 1, mode="wrap").reshape(arr.shape), arr)
+
+
 @implements(np.fill_diagonal, in_place=True)
 def fill_diagonal(a: Any, val: Any) -> Any:
     if a.ndim != 2:

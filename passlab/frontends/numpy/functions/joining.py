@@ -182,9 +182,11 @@ def pad(a: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any 
     if widths.dtype.kind not in "iu" or (widths < 0).any():
         raise ValueError("`pad_width` must hold integers that are not negative")
     if mode == "constant":
-        fills = array(constant_values, a.dtype) if type(constant_values) is not int else constant_values
-        if np.size(fills) == 1:
-            return ops.pad(a, fills if type(fills) is int else fills.reshape(()), widths[:, 0], widths[:, 1])
+        fills = array(
+            np.asarray(constant_values).astype(a.dtype) if np.isscalar(constant_values) else constant_values, a.dtype
+        )
+        if fills.size == 1:
+            return ops.pad(a, fills.reshape(()), widths[:, 0], widths[:, 1])
         fills = broadcast_to(fills, (a.ndim, 2))
     for axis, (low, high) in enumerate(widths):
         if mode == "constant":

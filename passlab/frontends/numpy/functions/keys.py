@@ -140,7 +140,10 @@ def _span(item: slice, size: int) -> Span:
         if distance is not None:
             step = 1 if item.step is None else operator.index(item.step)
             return Span(start, step, len(range(0, distance, step)))
-    kept = range(size)[slice(*static((start, stop, item.step), "start:stop"))]
+    need = "the length of a slice is fixed when it is traced. Write x[i : i + n], or mask with np.arange(len(x)) < i"
+    kept = range(size)[
+        slice(*[each.known(need)[()] if isinstance(each, Value) else each for each in (start, stop, item.step)])
+    ]
     return Span(kept.start, kept.step, len(kept))
 
 

@@ -71,7 +71,7 @@ OTHER_UFUNCS.update(
 @implements(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = factors(a, b)
-    given = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    given: Any = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     left, right = normalize_axis_tuple(given[0], a.ndim), normalize_axis_tuple(given[1], b.ndim)
     shared = [a.shape[axis] for axis in left]
     if shared != [b.shape[axis] for axis in right]:
@@ -140,7 +140,7 @@ def matrix_power(a: Any, n: int) -> Any:
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     only("mode", mode, ("full", "same", "valid"))
-    signal, taps = sorted((np.atleast_1d(each) for each in factors(a, v)), key=len, reverse=True)
+    signal, taps = sorted((array(np.atleast_1d(each)) for each in factors(a, v)), key=len, reverse=True)
     if signal.ndim != 1 or taps.ndim != 1 or not taps.size:
         raise ValueError("the operands must be vectors, and not empty")
     count = taps.size

@@ -15,6 +15,7 @@ from passlab.core.ops import shape as ops
 from passlab.core.ops.promotion import common_shape
 from passlab.core.value import Value
 
+from . import table
 from .table import along, array, as_axes, as_shape, implements, only, static
 
 implements(np.shape, view=True)(lambda a: viewable(a).shape)
@@ -45,7 +46,7 @@ def _reshape_method(a: Any, *shape: Any) -> Any:
 
 
 @implements(np.reshape, view=True)
-def reshape(a: Any, shape: Any, order: str | None = "C") -> Any:
+def reshape(a: Any, shape: Any, order: str | None = "C", *, copy: Any = None) -> Any:
     only("order", order, ("C", "F", None))
     return viewable(a).T.reshape(as_shape(shape)[::-1]).T if order == "F" else viewable(a).reshape(shape)
 
@@ -71,7 +72,7 @@ def permutation_of(ndim: int, axes: tuple[Any, ...]) -> tuple[int, ...]:
 
 implements(np.ndarray.transpose)(lambda a, *axes: ops.transpose(a, permutation_of(a.ndim, axes)))
 implements(np.transpose, view=True)(lambda a, axes=None: viewable(a).transpose(axes))
-implements(np.matrix_transpose, np.linalg.matrix_transpose, view=True)(lambda x: swapaxes(x, -1, -2))
+implements(np.matrix_transpose, np.linalg.matrix_transpose, view=True)(lambda x: viewable(x).mT)
 
 
 @implements(np.swapaxes, view=True)
@@ -163,8 +164,8 @@ implements(np.unstack, view=True)(lambda x, *, axis=0: tuple(moveaxis(x, axis, 0
 
 
 @implements(np.broadcast_to)
-def broadcast_to(x: Any, shape: Any) -> Any:
-    x = array(x)
+def broadcast_to(array: Any, shape: Any) -> Any:
+    x = table.array(array)
     return ops.broadcast(x, np.broadcast_to(shell(x), as_shape(shape)).shape)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ from passlab.core.ops.ufuncs import apply_ufunc
 from passlab.core.value import no_such_function
 
 from .indexing import setitem
-from .reductions import accumulate_with, reduce_with, working_dtype
+from .reductions import ON_BOOL, accumulate_with, reduce_with, working_dtype
 from .shapes import moveaxis
 from .special import logsumexp
 from .table import array, implements, static
 
+ASSOCIATIVE = {np.fmax, np.fmin, np.logaddexp, np.logaddexp2, np.gcd}
 WITHOUT_NAN = {np.fmax: np.nanmax, np.fmin: np.nanmin}
 
 
@@ -44,9 +46,15 @@ def reduce(ufunc: Any, a: Any, axis: Any = 0, dtype: Any = None, **options: Any)
 
 @implements(np.ufunc.accumulate)
 def accumulate(ufunc: Any, a: Any, axis: int = 0, dtype: Any = None) -> Any:
-    if ufunc.__name__ not in COMBINERS:
-        raise no_such_function(f"np.{ufunc.__name__}.accumulate")
-    return accumulate_with(ufunc.__name__, a, axis, dtype)
+    if ufunc.__name__ in COMBINERS:
+        return accumulate_with(ufunc.__name__, a, axis, dtype)
+    rows = moveaxis(array(a, dtype), axis, 0)
+    if ufunc not in ASSOCIATIVE:
+        return np.stack(list(itertools.accumulate(rows, ufunc)), axis)
+    # After each round, an element has been merged with twice as many of those before it.
+    for reach in (1 << bit for bit in range(max(len(rows) - 1, 0).bit_length())):
+        rows = np.concatenate((rows[:reach], ufunc(rows[:-reach], rows[reach:])))
+    return moveaxis(rows, 0, axis)
 
 
 @implements(np.ufunc.outer)
@@ -71,5 +79,5 @@ def at(a: Any, ufunc: Any, indices: Any, b: Any = None) -> Any:
         ufunc, b = np.add, -array(b, common_dtype(a, b))
     if ufunc.__name__ not in COMBINERS:
         raise no_such_function(f"np.{ufunc.__name__}.at")
-    name = {"add": "logical_or", "multiply": "logical_and"}.get(ufunc.__name__) if a.dtype.kind == "b" else None
+    name = ON_BOOL.get(ufunc.__name__) if a.dtype.kind == "b" else None
     return setitem(a, indices, b, name or ufunc.__name__)
