@@ -13,7 +13,8 @@ from passlab.core.numerics import same_bits, ulp_error
 from passlab.core.op import OPS
 from passlab.core.types import DTYPES, is_float, is_narrow_float
 
-REAL = [DTYPES[name] for name in "bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64".split()]
+INTEGERS = [f"{kind}{bits}" for kind in "iu" for bits in (8, 16, 32, 64)]
+REAL = [DTYPES[name] for name in ("bool", *INTEGERS, "f16", "bf16", "f32", "f64")]
 COMPUTED = [dtype for dtype in REAL if not is_narrow_float(dtype)]
 
 

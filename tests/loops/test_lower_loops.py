@@ -104,6 +104,30 @@ def test_a_tiled_contraction_keeps_its_accumulators_in_registers(cpu, columns, f
     assert "%rsp" not in loop[1]
 
 
+@pytest.mark.parametrize("tile", ["()", '(("j", 16),)'])
+def test_a_long_contraction_stays_within_its_bound(tile):
+    body = f"""stage(axes=(("j", 16),), tile={tile}) {{
+        %sum = contract(axes=(("h", 9), ("k", 20000))) {{
+            %left = load(%a, at=[k])
+            %right = load(%b, at=[j + h])
+            yield %left, %right
+        }}
+        store(%y, %sum, at=[j])
+    }}"""
+    a, b = np.full(20_000, 0.1, np.float32), np.full(24, 0.7, np.float32)
+    got = pl.compile(kernel(body, "f32[20000]", "f32[24]", "f32[16]"), pipeline=REQUIRED)(a, b)
+    np.testing.assert_allclose(got, 180_000 * float(a[0]) * float(b[0]), rtol=1e-5)
+
+
+def test_a_kernel_with_no_points_has_no_code():
+    body = """%sum = stage(axes=(("j", 0),), combiners=(add,), tile=(("j", 16),)) {
+        %x = load(%a, at=[j])
+        yield %x
+    }"""
+    (launch,) = nodes(lowered(kernel(body, "f32[0]", "f32[0]"), REQUIRED), "launch")
+    assert not launch.regions[0].body
+
+
 def test_a_tile_that_would_lose_updates_is_ignored():
     body = """%zero = constant(0.0) : f32[]
     stage(axes=(("j", 4),)) {

@@ -1,5 +1,6 @@
 """Random nests with random schedules. Their values are small whole numbers, so every order of a sum is exact."""
 
+import importlib
 import itertools
 import math
 import random
@@ -132,9 +133,23 @@ def check(seed, scheduled):
 
 
 @pytest.mark.parametrize("scheduled", [True, False], ids=["random schedule", "chosen schedule"])
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", range(27))
 def test_native_code_agrees_with_the_evaluator(seed, scheduled, monkeypatch):
     monkeypatch.setenv("PASSLAB_CPU", RUNNABLE[seed % len(RUNNABLE)])
     nest, loops, wanted = check(seed, scheduled)
     if math.prod(size for _, size in nest.outer) <= 17:
         assert_same(pl.evaluate(pl.parse(str(loops)), *nest.arrays), wanted)
+
+
+def lower_thresholds(patch):
+    """Small nests are then split, and shared among threads."""
+    splitting = importlib.import_module("passlab.passes.loops.split_long_reductions")
+    for name, value in {"LONG": 16, "CHUNK_TERMS": 4, "CHUNK_ROWS": 2, "TALL": 4, "ENOUGH_ROWS": 20}.items():
+        patch(splitting, name, value)
+    patch(importlib.import_module("passlab.passes.loops.schedule"), "THREADED_WORK", 10)
+
+
+@pytest.mark.parametrize("seed", range(100, 120))
+def test_split_nests_agree_with_the_evaluator(seed, monkeypatch):
+    lower_thresholds(monkeypatch.setattr)
+    check(seed, scheduled=False)

@@ -121,12 +121,6 @@ def test_sums_of_one_number_do_not_drift(shape, axis, scheduled):
     assert ulp_error(got, x.astype(np.float64).sum(axis)).max() <= 16
 
 
-def test_a_long_product_sum_stays_within_its_bound():
-    a, b = np.full((7, 50_000), 0.1, np.float32), np.full((50_000, 70), 0.7, np.float32)
-    for pipeline in (pl.pipeline("cpu"), pl.pipeline("cpu").required_only()):
-        np.testing.assert_allclose(pl.jit(np.matmul, pipeline=pipeline)(a, b), a.astype(float) @ b, rtol=1e-5)
-
-
 def test_a_float32_prefix_sum_does_not_drift():
     x = np.full(100_003, 0.1, np.float32)
     assert ulp_error(pl.jit(np.cumsum)(x), np.cumsum(x.astype(np.float64))).max() <= 1

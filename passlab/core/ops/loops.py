@@ -12,6 +12,7 @@ primitives work on tiles as they do on arrays, and so do `broadcast`, `reshape`,
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
@@ -86,8 +87,16 @@ def _if_type(*conditions: Type, regions: tuple[Region, Region], guards: Guards) 
 
 
 def _run_if(machine: Machine, branch: Instruction, *conditions: np.ndarray) -> Arrays:
-    taken = all(conditions) and _holding(branch.attrs["guards"], machine.axes, ())
-    return machine.run(branch.regions[0 if taken else 1])
+    """The threads of a grid may part here. Each side then runs with its own threads active."""
+    taken = functools.reduce(np.logical_and, conditions, holding(branch.attrs["guards"], machine.axes, ()))
+    if taken.all() or not taken.any():
+        return machine.run(branch.regions[0 if taken.all() else 1])
+    outer, sides = machine.active, []
+    for region, threads in zip(branch.regions, (taken, ~taken), strict=True):
+        machine.active = outer & threads
+        sides.append(machine.run(region))
+    machine.active = outer
+    return tuple(np.where(taken, *pair) for pair in zip(*sides, strict=True))
 
 
 def _tile_type(dtype: Any, lanes: Lanes, dynamic: Sequence[Type]) -> Type:
@@ -113,18 +122,18 @@ def _variables(machine: Machine, access: Instruction, dynamic: Sequence[np.ndarr
     return machine.axes | lane_values(access.attrs["lanes"]) | operands
 
 
-def _holding(guards: Sequence[Guard], variables: dict[str, np.ndarray], shape: Shape) -> np.ndarray:
+def holding(guards: Sequence[Guard], variables: dict[str, np.ndarray], shape: Shape) -> np.ndarray:
     holds = np.ones(shape, bool)
     for index, size in guards:
         value = index.evaluate(variables)
-        holds &= (value >= 0) & (value < size)
+        holds = holds & (value >= 0) & (value < size)
     return holds
 
 
 def _addresses(machine: Machine, access: Instruction, size: int, dynamic: Sequence[np.ndarray]) -> Arrays:
     """Which lanes touch memory, and where those do."""
     at, shape, variables = access.attrs["at"], shape_of(access.attrs["lanes"]), _variables(machine, access, dynamic)
-    holds = _holding([*access.attrs["guards"], (at, size)], variables, shape)
+    holds = holding([*access.attrs["guards"], (at, size)], variables, shape)
     return holds, np.broadcast_to(at.evaluate(variables), shape)[holds]
 
 
@@ -141,11 +150,11 @@ def _run_write(machine: Machine, access: Instruction, buffer: np.ndarray, tile: 
 
 
 def _run_indices(machine: Machine, access: Instruction, *dynamic: np.ndarray) -> np.ndarray:
-    return np.broadcast_to(access.attrs["at"].evaluate(_variables(machine, access, dynamic)), access.types[0].shape)
+    return np.zeros(access.types[0].shape, np.int64) + access.attrs["at"].evaluate(_variables(machine, access, dynamic))
 
 
 def _run_mask(machine: Machine, access: Instruction, *dynamic: np.ndarray) -> np.ndarray:
-    return _holding(access.attrs["guards"], _variables(machine, access, dynamic), access.types[0].shape)
+    return holding(access.attrs["guards"], _variables(machine, access, dynamic), access.types[0].shape)
 
 
 def _shuffle_type(tile: Type, *, picks: Shape) -> Type:
@@ -231,14 +240,15 @@ def _check_loops(region: Region, ranges: Ranges, buffers: set[int], read_only: C
         else:
             require(all(0 < type.size <= MAX_TILE for type in instruction.types), f"a tile has 1 to {MAX_TILE} lanes")
         if op in LOOP_OPS or op == "prefetch":
-            _check_indices(instruction, _bound(ranges, attrs.get("lanes", ())))
-        inner = _bound(ranges, [(attrs["axis"], attrs["stop"])]) if "axis" in attrs else ranges
+            dynamic = len(args) - {"read": 1, "write": 2}.get(op, 0) if "lanes" in attrs else 0
+            check_indices(instruction, bound(ranges, attrs.get("lanes", ())), dynamic)
+        inner = bound(ranges, [(attrs["axis"], attrs["stop"])]) if "axis" in attrs else ranges
         for each in instruction.regions:
             _check_loops(each, inner, buffers, read_only)
     require(buffers.isdisjoint(region.outputs), "a region cannot give a buffer")
 
 
-def _bound(ranges: Ranges, variables: Sequence[tuple[str, int]]) -> Ranges:
+def bound(ranges: Ranges, variables: Sequence[tuple[str, int]]) -> Ranges:
     for name, size in variables:
         require(re.fullmatch(r"[a-z_][a-z0-9_]*", name) and name not in ranges, f"{name!r} is not a new variable")
         require(isinstance(size, int) and 0 <= size <= MAX_ELEMENTS, f"{name} cannot have {size} values")
@@ -246,9 +256,8 @@ def _bound(ranges: Ranges, variables: Sequence[tuple[str, int]]) -> Ranges:
     return ranges
 
 
-def _check_indices(instruction: Instruction, ranges: Ranges) -> None:
+def check_indices(instruction: Instruction, ranges: Ranges, dynamic: int) -> None:
     attrs, guards = instruction.attrs, instruction.attrs.get("guards", ())
-    dynamic = len(instruction.args) - {"read": 1, "write": 2}.get(instruction.op, 0) if "lanes" in attrs else 0
     known = {*ranges, *(f"${position}" for position in range(dynamic))}
     require(all(isinstance(size, int) and abs(size) <= MAX_NUMBER for _, size in guards), "a guard is (index, size)")
     for index in [*(attrs[key] for key in ("at", "start") if key in attrs), *(index for index, _ in guards)]:

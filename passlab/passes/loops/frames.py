@@ -24,10 +24,14 @@ class Frame:
     ragged: Mapping[str, Guard] = field(default_factory=dict)  # for axes whose last lanes have no point
     at_border: bool = False
 
+    @property
+    def vector_axis(self) -> str:
+        return [*self.lanes][-1]
+
     def layout(self, axes: Collection[str]) -> Lanes:
         """The lanes of a value that varies along these axes."""
         found = [lane for axis, lanes in self.lanes.items() if axis in axes for lane in lanes]
-        return (*found, NO_VECTOR) if found and next(reversed(self.lanes)) not in axes else tuple(found)
+        return (*found, NO_VECTOR) if found and self.vector_axis not in axes else tuple(found)
 
     def live(self, axes: Collection[str]) -> Guards:
         return tuple(guard for axis, guard in self.ragged.items() if axis in axes)
@@ -66,7 +70,6 @@ def interior(statements: Collection[Instruction], frame: Frame, analysis: Analys
 
     With `costly`, those are left out that one scalar test decides for whole vectors, unless a contraction repeats it.
     """
-    vector_axis = next(reversed(frame.lanes))
     limits: dict[Index, tuple[float, float]] = {}
     lane_names = {name for lanes in frame.lanes.values() for name, _ in lanes}
     variables = frame.facts.ranges.keys() - lane_names
@@ -76,7 +79,7 @@ def interior(statements: Collection[Instruction], frame: Frame, analysis: Analys
             for each in body_of(statement):
                 visit(each, facts.over(statement.attrs["axes"]), any_guard or statement.op == "contract")
         for guard, size in analysis.guards(statement):
-            if not (any_guard or vector_axis in guard.variables):
+            if not (any_guard or frame.vector_axis in guard.variables):
                 continue
             index = guard.substitute(frame.values, facts.ranges)
             outer = Index(

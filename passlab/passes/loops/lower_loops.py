@@ -14,11 +14,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from passlab.core import Graph, Instruction, Module, Rebuilder, Region, tensor
 from passlab.core.combiners import COMBINERS
 from passlab.core.index import Index
 from passlab.core.op import OPS
-from passlab.core.ops.loops import Guards, Lanes, is_lowered, shape_of
+from passlab.core.ops.loops import Guards, Lanes, is_lowered, lane_values, shape_of
 from passlab.core.target import Target, cpu_target
 from passlab.passes.loops import accumulators
 from passlab.passes.loops.analysis import Analysis, AxisSet, written_by
@@ -27,6 +29,7 @@ from passlab.passes.loops.frames import Frame, interior
 from passlab.passes.loops.loop_nest import LoopNest
 from passlab.passes.loops.ranking import expand_rankings
 
+CACHE_LINE = 64  # bytes
 ROW_ALIGNMENT = 16  # elements; each lane's copy of a scratch buffer starts on a vector
 
 
@@ -58,7 +61,8 @@ def _lowered(region: Region, graph: Graph) -> Region:
     region = expand_rankings(region, graph, target)
     lowering = Lowering(region, graph, target)
     lowering.statements(region.body, Frame(), tuple)
-    return region.with_body(lowering.b.blocks[0].body)
+    body = lowering.b.blocks[0].body
+    return region.with_body(body if any(each.has_effect for each in body) else ())
 
 
 class Lowering:
@@ -130,9 +134,13 @@ class Lowering:
         b.add("check", [b.reduce(ok, COMBINERS["logical_and"], ())], (), {})
 
     def lower_prefetch(self, statement: Instruction, frame: Frame) -> None:
-        """Only one that is the same in every lane is kept."""
-        if not self._lanes(statement, frame):
-            self.b.add("prefetch", [self.tiles[statement.args[0]]], (), {"at": frame.index(statement.attrs["at"])})
+        """One hint for each cache line that a tile covers."""
+        buffer, lanes = self.tiles[statement.args[0]], self._lanes(statement, frame)
+        at, line = frame.index(statement.attrs["at"]), CACHE_LINE // buffer.dtype.itemsize
+        first = at.substitute({name: Index() for name, _ in lanes})
+        if (at - first).variables <= dict(lanes).keys():
+            for lines in np.unique((at - first).evaluate(lane_values(lanes)) // line).tolist():
+                self.b.add("prefetch", [buffer], (), {"at": first + lines * line})
 
     def lower_running(self, statement: Instruction, frame: Frame) -> Tile:
         (id,), attrs, term = statement.results, statement.attrs, self.tiles[statement.args[0]]

@@ -18,6 +18,7 @@ from passlab.core.target import Target, cpu_target
 from passlab.passes.kernel.nests import accesses, body_of, with_attrs, with_body
 from passlab.passes.loops.analysis import Analysis, vector_width, work
 from passlab.passes.loops.axis_order import in_memory_order, is_scheduled
+from passlab.passes.loops.prefetching import with_prefetches
 from passlab.passes.loops.vector_axis import Choice, choose, points, size_of, unrolls
 
 TILE_SIZE = 128  # instructions in a loop's body; more overlap no better, and take longer to compile
@@ -81,7 +82,11 @@ class _Scheduler:
         choice = choose(statement, self.analysis, self.target)
         self.room = TILE_SIZE if alone and choice.cost < THREADED_WORK else 12 * self.target.registers
         scheduled = self._apply(statement, choice, rows=1)
-        return self._threaded(statement, scheduled) if alone and statement.op == "stage" else scheduled
+        if not alone or statement.op != "stage":
+            return scheduled
+        if choice.axis is None:
+            scheduled = with_prefetches(scheduled, self.analysis, self.target)
+        return self._threaded(statement, scheduled)
 
     def _threaded(self, stage: Instruction, scheduled: Instruction) -> Instruction:
         instructions, tile = work(scheduled, self.target), dict(scheduled.attrs["tile"])
@@ -138,7 +143,8 @@ class _Scheduler:
         # A long loop inside has an accumulator for each vector, and reads that much of each row of memory.
         accumulators = max((len(each.results) for each in sums), default=math.inf)
         most = max(VECTORS, int(min(self.target.registers / 2 / accumulators, TILE_SIZE / 2 / size)))
-        vectors = _power_of_two(min(self.room / size, max(most // rows, 2 * (rows <= 4))))
+        has_room_for_two = rows <= 4 and 4 * rows * len(nest.results) <= self.target.registers
+        vectors = _power_of_two(min(self.room / size, max(most // rows, 2 * has_room_for_two)))
         guarded = any(self.analysis.guards(each) for each in nest.regions[0].walk())
         if choice.transposes or nest.attrs.get("ordered"):
             vectors = 1

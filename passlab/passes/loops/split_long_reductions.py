@@ -12,7 +12,7 @@ do not depend on the number of threads.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from passlab.core import Graph, Instruction, Module, Rebuilder, Region, Value, tensor
@@ -44,22 +44,27 @@ GRAIN = 64  # a chunk's length is a multiple of this where it can be, so that it
 
 
 def split_long_reductions(module: Module) -> Module:
+    return split_as_planned(module, _plan)
+
+
+def split_as_planned(module: Module, planner: Callable[[Instruction, Analysis], Plan | None]) -> Module:
+    """The planner is asked about each top-level statement of each kernel that has no schedule yet."""
     if "kernel" not in module.body.ops:
         return module
     with Rebuilder(module) as rebuilder:
         for node in rebuilder.nodes("kernel"):
             (region,) = node.regions
-            if any(map(is_scheduled, region.body)) or not any(_terms(each) >= LONG for each in region.body):
+            if any(map(is_scheduled, region.body)) or not any(innermost_runs(each) >= LONG for each in region.body):
                 continue
             region = in_memory_order(region)
             analysis = Analysis(region)
-            plans = [_plan(statement, analysis) for statement in region.body]
+            plans = [planner(statement, analysis) for statement in region.body]
             if not any(plans):
                 continue
             split = rebuilder.region((), _Splitter(rebuilder, region, plans).build)
             kernel = rebuilder.append(node.instruction._replace(regions=(region.with_body(split.body),)))
             counts = ", ".join(str(count) for plan in plans if plan for count in plan.chunks.values() if count > 1)
-            rebuilder.replace(node, kernel, kind="reassociating", note=f"into {counts} chunks")
+            rebuilder.replace(node, kernel, kind="reassociating", note=f"into {counts or 1} chunks")
     return rebuilder.finish()
 
 
@@ -90,6 +95,11 @@ def _plan(statement: Instruction, analysis: Analysis) -> Plan | None:
             if _is_free(each):
                 plan.chunks[position] = _chunks(each, results, min(wanted, _terms(each) // CHUNK_ROWS))
     return plan if max(plan.chunks.values(), default=1) > 1 else None
+
+
+def innermost_runs(statement: Instruction) -> int:
+    """How often its innermost statement runs."""
+    return max(math.prod(ranges.values()) for _, ranges in walk([statement], {}))
 
 
 def _terms(statement: Instruction) -> int:

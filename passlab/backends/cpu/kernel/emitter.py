@@ -51,7 +51,7 @@ class Emitter:
             self.buffers[parameter.results[0]] = Buffer(self.f.fresh(POINTER), parameter.types[0])
         parameters = ", ".join([abi.KERNEL_PARAMETERS, *(str(buffer.pointer) for buffer in self.buffers.values())])
         self.body(region)
-        # Code generation has a fixed cost for each function that it optimises, and there is nothing to gain in this one.
+        # Optimising a function has a fixed cost in compile time, and such a one has nothing to gain.
         only_starts_tasks = all(each.op in ("parallel", "scratch", "constant") for each in region.body)
         main = self.f.finish(f"void {abi.KERNEL_PREFIX}({parameters}){' noinline optnone' * only_starts_tasks}")
         return abi.KernelCode(

@@ -11,7 +11,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,11 +83,18 @@ def like(operand: Operand, value: Any) -> Operand:
 
 
 def vector_constant(values: Sequence[Any], dtype: DType) -> Operand:
+    return _whole_numbers(tuple(values), dtype) if dtype.kind in "bi" else _vector_constant(values, dtype)
+
+
+def _vector_constant(values: Sequence[Any], dtype: DType) -> Operand:
     texts = [_literal(value, dtype) for value in values]
     if len(set(texts)) == 1:
         return constant(values[0], dtype, len(values))
     element = llvm_type(dtype)
     return Operand(f"<{', '.join([f'{element} {text}' for text in texts])}>", dtype, len(values))
+
+
+_whole_numbers = lru_cache(maxsize=1024)(_vector_constant)  # masks and offsets repeat; floats may be equal yet differ
 
 
 @dataclass
@@ -136,7 +143,7 @@ class Function:
         return result
 
     def read(self, dtype: DType, lanes: int, text: str) -> Operand:
-        """An instruction that reads memory. An equal one serves if nothing has been written since, in a straight line."""
+        """An instruction that reads memory. An equal one serves, if it is in this block and after the last write."""
         key = self.label, text
         if key not in self.reads:
             self.reads[key] = self.here(dtype, lanes, text)

@@ -10,6 +10,7 @@ from passlab.backends.cpu.kernel.conversions import convert
 from passlab.backends.cpu.kernel.function import (
     BOOL,
     I32,
+    I64,
     POINTER,
     Operand,
     constant,
@@ -53,6 +54,8 @@ class Access:
         start = self._contiguous_start(live)
         if start is not None and self.width > 1 and self._takes_a_mask(condition):
             return self._masked("load", self._pointer(start), self.indexer.mask(condition), zero)
+        if start is not None and len(live) == self.width:
+            return self._load(self._pointer(start), self.width, condition.uniform)
         if not self.parts.irregular.terms and not condition.varying and (vector := self._shuffled(live, condition)):
             return self.f.select(vector_constant(condition.known, BOOL), vector, zero)
         return self._masked("gather", self._pointers(piece), self.indexer.mask(condition), zero)
@@ -157,7 +160,7 @@ class Access:
         )
 
     def _pointer(self, offset: int) -> Operand:
-        return self._advanced(self.base, self.indexer.scalar(Index.of(offset)))
+        return self._advanced(self.base, constant(offset, I64))
 
     def _pointers(self, piece: int) -> Operand:
         dtype = self.indexer.narrowest(self.at - self.parts.base)

@@ -15,7 +15,7 @@ from passlab.core.index import Index
 from passlab.core.ops.kernel import load, scratch, store
 from passlab.passes.loops.ranking import network
 from passlab.passes.loops.ranking.network import LAST, MERGE_EIGHT, Network, compared, lane_step, pack_keys
-from passlab.passes.loops.ranking.row import FIRST, INT64, SECOND, Row, index, when
+from passlab.passes.loops.ranking.row import FIRST, INT64, SECOND, Row, index, least, when
 
 BLOCK = 1 << 10
 NEAR_LEVELS = 4  # of merging, which a share of 2**4 blocks goes through while it is in cache
@@ -81,7 +81,7 @@ class _Merge:
         self.row, self.items, self.size, self.width = row, items, size, row.width(INT64)
         self.level, self.target, length = level, FIRST % 2 * size + number * BLOCK, BLOCK << level
         self.start = index(number * BLOCK) & -2 * length
-        self.middle, self.end = (np.minimum(self.start + runs * length, size) for runs in (1, 2))
+        self.middle, self.end = (least(self.start + runs * length, size) for runs in (1, 2))
         self.done = index(number * BLOCK) - self.start  # how many items of the two runs go before this block
         self.next = following  # holds the position of the first run's next item
 
@@ -116,7 +116,7 @@ class _Merge:
             self._item(further - 1, Index(), self.middle),
             self._item(self._partner(further, Index()), Index(), self.end),
         )
-        fits = (further <= np.minimum(self.middle, self.start + self.done)) & (own <= other)
+        fits = (further <= least(self.middle, self.start + self.done)) & (own <= other)
         store(self.next, 0, where(fits, further, found))
 
     def _eight_vectors(self, number: Index) -> None:
@@ -126,7 +126,7 @@ class _Merge:
         def lanes(lane: Index) -> Value:
             ours = [self._item(first, lane + k * width, self.middle) for k in range(8)]
             theirs = [self._item(second, (8 - k) * width - 1 - lane, self.end) for k in range(8)]
-            for k, item in enumerate(compared([*map(np.minimum, ours, theirs)], MERGE_EIGHT)):
+            for k, item in enumerate(compared([*map(least, ours, theirs)], MERGE_EIGHT)):
                 store(self.items, target + k * width + lane, item, self.level)
             taken = [(a <= b).astype(INT64) for a, b in zip(ours, theirs, strict=True)]
             return sum(taken[1:], taken[0])

@@ -17,7 +17,7 @@ from passlab.core.index import Index
 from passlab.core.ops.kernel import load, scratch, stage, store
 from passlab.passes.kernel.nests import fresh_name
 from passlab.passes.loops.ranking import counting
-from passlab.passes.loops.ranking.row import FIRST, INT64, UINT64, Row, index, when
+from passlab.passes.loops.ranking.row import FIRST, INT64, UINT64, Row, greatest, index, least, when
 
 Comparisons = Sequence[tuple[int, int]]
 
@@ -55,11 +55,11 @@ def pack_keys(row: Row, items: Value, size: int, keys: Value | None = None) -> i
     if keys is None:
         row.each_key(lambda at, key: store(items, at, key.astype(INT64) << bits | index(at)))
         return (1 << bits) - 1
-    least, spread = row.spread(keys)
+    lowest, spread = row.spread(keys)
     cut = where(spread >> 63 - bits == 0, np.uint64(0), bits + 1)
 
     def pack(at: Index) -> None:
-        store(items, at, ((load(keys, at) - least).view(UINT64) >> cut).view(INT64) << bits | index(at))
+        store(items, at, ((load(keys, at) - lowest).view(UINT64) >> cut).view(INT64) << bits | index(at))
 
     row.loop(row.length, pack, width)
     return (1 << bits) - 1
@@ -81,7 +81,7 @@ def build(row: Row) -> None:
 
 def compared(items: list[Value], comparisons: Comparisons) -> list[Value]:
     for a, b in comparisons:
-        items[a], items[b] = np.minimum(items[a], items[b]), np.maximum(items[a], items[b])
+        items[a], items[b] = least(items[a], items[b]), greatest(items[a], items[b])
     return items
 
 
@@ -104,7 +104,7 @@ def lane_step(
         store(
             items,
             start + v * width + lane,
-            where(keeps_greater, np.maximum(own, other), np.minimum(own, other)),
+            where(keeps_greater, greatest(own, other), least(own, other)),
             *dynamic,
         )
 
@@ -121,7 +121,7 @@ class Network:
         self.depth = self.vectors.bit_length() - 1
 
     def sort(self, take: Callable[[Index, Value], None]) -> None:
-        """After level k, runs of 2**k items are sorted, upwards and downwards in turn. `take` gets each in its place."""
+        """After level k, runs of 2**k items are sorted, upwards and downwards in turn. `take` gets the result."""
         row, width, vectors = self.row, self.width, self.vectors
         self._eights(SORT_EIGHT, index(3), index(0))
         row.loop(self.size.bit_length() - 4, lambda level: self._merge(index(level + 4)), ordered=True)
@@ -142,9 +142,9 @@ class Network:
             when(level > self.depth + bit, functools.partial(between_lanes, 1 << bit))
 
         def three_steps(number: Index) -> None:
-            left = np.minimum(level, self.depth) - index(3 * number)
+            left = least(level, self.depth) - index(3 * number)
             # The last three steps may repeat one that is done, which changes nothing.
-            when(left > 0, lambda: self._eights(MERGE_EIGHT, level, np.maximum(left - 3, 0)))
+            when(left > 0, lambda: self._eights(MERGE_EIGHT, level, greatest(left - 3, 0)))
 
         self.row.loop(-(-self.depth // 3), three_steps, ordered=True)
 

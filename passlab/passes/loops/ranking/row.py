@@ -47,7 +47,7 @@ class Row:
         def point(at: Index) -> None:
             for each in region.body:
                 self.graph.append(each)
-            visit(at, self._sortable(self.graph.value(region.outputs[0])))
+            visit(at, sortable(self.graph.value(region.outputs[0]), self.ranking.attrs["descending"]))
 
         lanes = 2 * self.width(self.dtype)
         stage([(self.axis, self.length)], point, tile=((self.axis, lanes),), parallel=self.threaded)
@@ -60,27 +60,38 @@ class Row:
 
     def spread(self, keys: Value) -> tuple[Value, Value]:
         """The least key, and how far the greatest is from it."""
-        least, most = (
+        lowest, highest = (
             self.reduce(self.length, lambda at: load(keys, at), extreme, 2 * self.width(self.dtype)).astype(INT64)
             for extreme in ("minimum", "maximum")
         )
-        return least, (most - least).view(UINT64)
+        return lowest, (highest - lowest).view(UINT64)
 
-    def _sortable(self, key: Value) -> Value:
-        """Both zeros are equal, and every NaN is just above infinity."""
-        size, descending = key.dtype.itemsize, self.ranking.attrs["descending"]
-        if is_float(key.dtype):
-            bits, infinity = key.view(f"i{size}").astype(self.dtype), int(np.array(np.inf, key.dtype).view(f"i{size}"))
-            magnitude = bits & (1 << 8 * size - 1) - 1
-            signed = where(bits >= 0 if descending else bits < 0, -magnitude, magnitude)
-            return where(magnitude > infinity, -infinity - 1 if descending else infinity + 1, signed)
-        is_unsigned = key.dtype.kind == "u" and size == self.dtype.itemsize
-        ordered = key.view(self.dtype) ^ np.iinfo(self.dtype).min if is_unsigned else key.astype(self.dtype)
-        return ~ordered if descending else ordered
+
+def sortable(key: Value, descending: bool) -> Value:
+    """A signed integer that orders as the key does. Both zeros are equal, and every NaN is just above infinity."""
+    size, dtype = key.dtype.itemsize, INT64 if key.dtype.itemsize == 8 else INT32
+    if is_float(key.dtype):
+        bits, infinity = key.view(f"i{size}").astype(dtype), int(np.array(np.inf, key.dtype).view(f"i{size}"))
+        magnitude = bits & (1 << 8 * size - 1) - 1
+        signed = where(bits >= 0 if descending else bits < 0, -magnitude, magnitude)
+        return where(magnitude > infinity, -infinity - 1 if descending else infinity + 1, signed)
+    is_unsigned = key.dtype.kind == "u" and size == dtype.itemsize
+    ordered = key.view(dtype) ^ np.iinfo(dtype).min if is_unsigned else key.astype(dtype)
+    return ~ordered if descending else ordered
 
 
 def index(at: Index | int) -> Value:
     value: Value = emit("index", at=Index.of(at))
+    return value
+
+
+def least(a: Value, b: Value | int) -> Value:
+    value: Any = np.minimum(a, b)
+    return value
+
+
+def greatest(a: Value, b: Value | int) -> Value:
+    value: Any = np.maximum(a, b)
     return value
 
 
