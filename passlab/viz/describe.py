@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from passlab.core.events import Declined, Rewrite
-from passlab.core.ir import NOWHERE, Instruction, Location
+from passlab.core.ir import NOWHERE, Instruction, Location, Module
 from passlab.debugger.recording import Recording
 from passlab.debugger.snapshot import Line, Snapshot
 from passlab.debugger.step import Step
@@ -126,20 +126,22 @@ def _step(step: Step, numbers: dict[Snapshot, int], pool: Pool) -> dict[str, Any
         "options": {option: repr(value) for option, value in step.options.items()},
         "error": step.error and str(step.error),
         "rewrites": [
-            {**event(each), "kind": each.kind, "note": each.note, **_flow(each, name)} for each in step.rewrites
+            {**event(each), "kind": each.kind, "note": each.note, **_flow(each, step.before, name)}
+            for each in step.rewrites
         ],
         "declines": [{**event(each), "reason": each.reason} for each in step.declines],
     }
 
 
-def _flow(rewrite: Rewrite, name: Namer) -> dict[str, Any]:
+def _flow(rewrite: Rewrite, source: Module, name: Namer) -> dict[str, Any]:
     """Which values a rewrite ended and began, so that the page can follow one through it."""
     replaced = rewrite.node.instruction
     old, new = defined([replaced]), defined(rewrite.new)
     pairs = zip(replaced.results, rewrite.replacements, strict=False)
     return {
         "gone": list(map(name, sorted(old - new))) if new else [],
-        "made": list(map(name, sorted(new - old))),
+        "made": [name(id) for id in sorted(new - old) if id >= source.next_id],
+        "moved": [name(id) for id in sorted(new - old) if id < source.next_id],  # as into a fusion
         "aliases": [[name(before), name(after)] for before, after in pairs if before != after],
     }
 

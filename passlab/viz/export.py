@@ -24,7 +24,7 @@ from passlab.viz.packing import pack, to_json
 from passlab.viz.results import describe_results
 from passlab.viz.static import report_html
 
-DETAIL_SECONDS = 12.0
+DETAIL_SECONDS = 15.0
 DETAIL_BYTES = 6_000_000  # packed; base64 adds a third
 
 Question = tuple[Any, ...]
@@ -73,7 +73,7 @@ def _parts(recording: Recording, deadline: float) -> dict[str, bytes]:
     return {"start": start, **store.packed()}
 
 
-class _Full(Exception):
+class _Full(BaseException):
     """The time or the room for details has run out."""
 
 
@@ -93,7 +93,7 @@ class _Store:
         topic, *arguments = question
         try:
             entry: dict[str, Any] = {"answer": self.answers.answer(*question, *hooks)}
-        except Error as error:
+        except Exception as error:  # a back end that fails is just what someone may want to share
             entry = {"error": explained(error)}
         self._parts[topic].append(self._packers[topic].compress(f",{to_json([arguments, entry])}".encode()))
         self.size += len(self._parts[topic][-1])
@@ -129,7 +129,8 @@ def _details(answers: Answers) -> Iterator[Question]:
     recording = answers.recording
     for position, step in enumerate(recording.steps):
         yield from (("effects", position, page) for page in range(-(-len(step.rewrites) // EFFECTS_A_PAGE)))
-    yield from (("listings", position) for position in range(len(answers.kernels())))
+    with contextlib.suppress(Exception):  # the page has the reason, as its answer to "kernels"
+        yield from (("listings", position) for position in range(len(answers.kernels())))
     yield from _values(answers, 0)
     for pair in _pairs(recording):
         yield from (("graph", *pair, key) for key in answers.picture(*pair).closed)

@@ -7,50 +7,35 @@ its inside is a graph of its own. A vertex whose op is "block" shows its lines, 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from passlab.core.op import OPS
 from passlab.debugger.diff import GraphDiff
 from passlab.debugger.snapshot import Snapshot, Vertex
+from passlab.viz.dataflow import flowing, renames_operands
 from passlab.viz.layout import Shape
 from passlab.viz.naming import clipped, namer
 from passlab.viz.sections import Node, sections
 
 OPEN_UP_TO = 120  # nodes
+_WIDELY_USED = 4  # uses in the two snapshots together
 _TERMINALS = ("parameter", "constant", "output")
 _LABEL_WIDTH, _BLOCK_WIDTH, _BLOCK_LINES = 30, 64, 14
 _NAME = re.compile(r'(?:^|, )name="([^"]*)"')
 _ATTRIBUTES = re.compile(r'\((?:%(?:"[^"]*")?[\w.]*(?:, )?)*(.*)\)(?: : [^()]*)?(?: \{)?$')
 
 
-def _seen_through(vertices: list[Vertex]) -> dict[str, Vertex]:
-    """Without the parameters of fusions and kernels, which only rename operands: edges go straight to their users."""
-    kept: dict[str, Vertex] = {}
-    operands: dict[str | None, Iterator[str]] = {}
-    renamed: dict[str, str] = {}
-    for vertex in vertices:
-        if vertex.op == "parameter" and vertex.parent in operands and (operand := next(operands[vertex.parent], None)):
-            renamed[vertex.key] = operand
-            continue
-        if not renamed.keys().isdisjoint(vertex.sources):
-            vertex = vertex._replace(sources=tuple(renamed.get(source, source) for source in vertex.sources))
-        if vertex.op in OPS and OPS[vertex.op].isolated:
-            operands[vertex.key] = iter(vertex.sources)
-        kept[vertex.key] = vertex
-    return kept
-
-
 class Picture:
     def __init__(self, old: Snapshot, new: Snapshot) -> None:
         self.old, self.new, self.name = old, new, namer(new)
         self.status = GraphDiff.between(old, new).status
-        self.earlier, self.later = _seen_through(old.vertices), _seen_through(new.vertices)
+        self.earlier, self.later = flowing(old), flowing(new)
         self.vertices = {vertex.key: vertex for vertex in self._merged()}
+        self.first_users = {source: each.key for each in reversed(self.vertices.values()) for source in each.sources}
         self.scalars = self._scalars()
-        self.vertices = {key: vertex for key, vertex in self.vertices.items() if key not in self.scalars}
+        self.vertices = {key: each for key, each in self.vertices.items() if not (each.parent and key in self.scalars)}
         self.children: dict[str | None, list[Vertex]] = defaultdict(list)
         for vertex in self.vertices.values():
             self.children[vertex.parent].append(vertex)
@@ -101,12 +86,14 @@ class Picture:
         return texts
 
     def _scalars(self) -> dict[str, str]:
-        """The text of each constant inside a region. These are many, so each is written in the nodes that use it."""
-        used = {source for vertex in self.vertices.values() for source in vertex.sources}
-        inner = (
-            key for key, vertex in self.vertices.items() if vertex.op == "constant" and vertex.parent and key in used
-        )
-        return {key: text for key in inner if self.status[key] != "changed" and (text := self._attributes(key))}
+        """The small constants that are written in the nodes that use them, as their edges would fill the picture.
+
+        One inside a region has no node. One that is widely used keeps its node, and the edge to its first user.
+        """
+        uses = Counter(source for each in (*self.earlier.values(), *self.later.values()) for source in each.sources)
+        constants = (each for each in self.vertices.values() if each.op == "constant" and uses[each.key])
+        keys = (each.key for each in constants if each.parent or uses[each.key] > _WIDELY_USED)
+        return {key: text for key in keys if self.status[key] != "changed" and (text := self._attributes(key))}
 
     def _attributes(self, key: str) -> str:
         found = _ATTRIBUTES.search(self._texts[key][0]) if self.new.language == "plir" and key in self._texts else None
@@ -141,7 +128,12 @@ class Picture:
     def _edges(self, vertex: Vertex) -> dict[str, str]:
         now = () if self.status[vertex.key] == "removed" else vertex.sources
         then = dict.fromkeys(self.earlier[vertex.key].sources if vertex.key in self.earlier else (), "removed")
-        return then | {source: "same" if source in then else "added" for source in now}
+        edges = then | {source: "same" if source in then else "added" for source in now}
+        return {
+            key: each
+            for key, each in edges.items()
+            if key not in self.scalars or self.first_users.get(key) == vertex.key
+        }
 
     def _within(self, key: str) -> Iterator[Vertex]:
         for child in self.children[key]:
@@ -154,6 +146,9 @@ class Picture:
         node.lines.append(
             f"▸ open its {sum(self.status[each.key] != 'removed' for each in inner) or len(inner):,} nodes"
         )
+        if node.lines[0] == vertex.op:  # it has no name, so say what it does
+            working = dict.fromkeys(each.op for each in inner if each.op not in _TERMINALS)
+            node.lines[0] = clipped(" ".join([f"{vertex.op}:", *working]), _LABEL_WIDTH)
         node.kind = "closed"
         if node.status == "same" and any(self.status[each.key] != "same" for each in inner):
             node.status = "changed"
@@ -174,7 +169,7 @@ class Picture:
     def _thread(self, vertex: Vertex, owner: Node, inner: dict[str, Node]) -> None:
         """Lead a node's operands into its region, and what nothing there uses on to the node."""
         present = [each for each in self.children[vertex.key] if self.status[each.key] != "removed"]
-        if vertex.op not in OPS or not OPS[vertex.op].isolated:
+        if not renames_operands(vertex):
             parameters = [inner[each.key] for each in present if each.op == "parameter"]
             for parameter, source in zip(parameters, vertex.sources, strict=False):
                 parameter.sources[source] = owner.sources.get(source, "same")

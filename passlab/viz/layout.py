@@ -19,7 +19,7 @@ import pygraphviz
 CHARACTER_WIDTH = 7.3  # pixels, as are all lengths here
 LINE_HEIGHT = 15
 _POINTS_PER_INCH = 72
-_SPACING = {"nodesep": "0.22", "ranksep": "0.3", "newrank": "true", "nslimit": "4", "mclimit": "0.5"}
+_SPACING = {"nodesep": "0.22", "ranksep": "0.3", "newrank": "true", "nslimit": "20"}
 _LIBRARY = threading.Lock()  # Graphviz keeps global state
 
 
@@ -98,6 +98,9 @@ def _dot(shape: Shape) -> graphviz.Digraph:
     for index in reversed(range(len(shape.clusters))):  # a cluster comes after the one that it lies in
         graphs[index].name = f"cluster{index}"
         graphs[shape.clusters[index]].subgraph(graphs[index])
+    sources, targets = {source for source, _ in shape.edges}, {target for _, target in shape.edges}
     for index, (source, target) in enumerate(shape.edges):
-        root.edge(f"n{source}", f"n{target}", id=str(index))
+        # A heavy edge is kept upright. Otherwise each layer's weights would push a model's spine further aside.
+        is_spine = source in targets and target in sources
+        root.edge(f"n{source}", f"n{target}", id=str(index), weight="20" if is_spine else "1")
     return root

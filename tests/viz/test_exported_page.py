@@ -87,7 +87,7 @@ def test_diff_marks_words_folds_and_compares_any_steps(visit):
     expect(widget.locator(".row.split[data-status=changed] .line")).to_have_count(2)
     widget.locator(".fold").first.click()
     expect(widget.locator(".line").first).to_contain_text("module chain")
-    widget.get_by_label("Compare with").select_option("naive_expm1 [0]")
+    widget.get_by_label("Compare with").select_option("from naive_expm1 [0]")
     expect(widget.locator(".tally")).to_have_text("No change")
 
 

@@ -20,6 +20,7 @@ from passlab import viz
 from passlab.debugger.snapshot import Snapshot, Vertex
 from passlab.viz import export, sections
 from passlab.viz.answers import Answers
+from passlab.viz.dataflow import flowing
 from passlab.viz.describe import describe, snapshots
 from passlab.viz.graphs import Picture
 from passlab.viz.jobs import Jobs
@@ -48,6 +49,16 @@ def test_no_two_nodes_overlap(recording):
             assert [len(layout[part]) for part in ("nodes", "edges")] == [len(section["nodes"]), len(section["edges"])]
             for (x, y, w, h), (u, v, s, t) in combinations(layout["nodes"], 2):
                 assert x + w <= u or u + s <= x or y + h <= v or v + t <= y
+
+
+def test_launches_follow_those_that_wrote_their_buffers():
+    vertices = flowing(pl.debug(recordings.layers, X).last)
+    first, *others = [key for key, vertex in vertices.items() if vertex.op == "launch"]
+    reached = {first}
+    for key, vertex in vertices.items():
+        if not reached.isdisjoint(vertex.sources):
+            reached.add(key)
+    assert others and reached >= {*others, "output 0"}
 
 
 class Drawn(Snapshot):
@@ -116,6 +127,14 @@ def test_a_recording_that_failed_still_shows(tmp_path):
     view = viz.Debugger(failed)
     assert HOSTILE[0] in json.loads(gzip.decompress(view._data))["steps"][view.step]["error"]
     assert HOSTILE[0] not in failed.to_html(tmp_path / "failed.html").read_text(encoding="utf-8")
+
+
+def test_a_saved_recording_shows_its_rules_and_offers_only_what_it_can_do(recording, tmp_path):
+    opened = pl.open(recording.save(tmp_path / "softmax.passlab"))
+    fuse = opened.step("fuse").index
+    assert Answers(opened).rule(fuse, "fuse").startswith("def fuse(")
+    assert Answers(opened).effects(fuse, 0) == Answers(recording).effects(fuse, 0)
+    assert "vary" in set(describe(recording)["jobs"]) - set(describe(opened)["jobs"])
 
 
 def test_results_show_as_html_in_which_names_are_text():

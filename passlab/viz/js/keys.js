@@ -49,6 +49,7 @@ export function listenToKeys(app, root) {
     "?": () => help()?.toggleAttribute("open"),
     Escape: () => (help()?.open ? help().removeAttribute("open") : app.set({ value: null })),
   };
+  root.addEventListener("pointerdown", ({ target }) => target.closest(".keys") || help()?.removeAttribute("open"));
   root.addEventListener("keydown", (event) => {
     const { key, target } = event;
     if (event.ctrlKey || event.metaKey || event.altKey) return;

@@ -14,7 +14,7 @@ const topics = new Map();
 async function ask(topic, ...args) {
   if (!topics.has(topic)) topics.set(topic, unpackPart(topic).then(byArguments));
   const found = (await topics.get(topic)).get(JSON.stringify(args));
-  if (!found) throw new Error("This was left out of the export. The notebook can show it.");
+  if (!found) throw new Error("Not stored in this page. The notebook can show it.");
   if (found.error) throw new Error(found.error);
   return found.answer;
 }

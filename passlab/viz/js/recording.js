@@ -68,7 +68,7 @@ export class Recording {
     const isFromHere = (other) => this.origins.get(other) === this.origins.get(value);
     this.steps.forEach((step, index) => {
       step.rewrites.forEach((rewrite, position) => {
-        const isMadeHere = rewrite.made.some((made) => names.has(made));
+        const isMadeHere = [rewrite.made, rewrite.moved].some((news) => news.some((made) => names.has(made)));
         const isRewritten = [rewrite.values, rewrite.gone].some((olds) => olds.some((old) => relatives.has(old)));
         if (isMadeHere || isRewritten) history.push({ step: index, rewrite: position, rule: rewrite.rule });
         // A rewrite of a whole kernel makes values for many lines of the source, and only this line's count.

@@ -13,12 +13,12 @@ export function diffView(app) {
   const counts = html("div.tally");
   const layouts = html("div");
   const bases = [
-    [null, "the step before"],
-    [INPUT, "the input"],
-    ...recording.steps.map(({ name }, index) => [index, `${name} [${index}]`]),
+    [null, "from the step before"],
+    [INPUT, "from the input"],
+    ...recording.steps.map(({ name }, index) => [index, `from ${name} [${index}]`]),
   ];
   const base = select("Compare with", bases, app.state.base, (step) => app.set({ base: step }));
-  const bar = html("div.toolbar", {}, counts, html("label.muted", {}, "Compare with ", base), layouts);
+  const bar = html("div.toolbar", {}, counts, base, layouts);
   const element = html("div.view.diff", {}, bar, pane.element);
 
   // The layout depends on the width, which is known once the view is on the page.

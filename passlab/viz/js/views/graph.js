@@ -62,7 +62,11 @@ function sectionElement(app, section, layout, isAlone, goTo) {
     const drawn = await app.ask("layout", section.layout).then(draw, ({ message }) => notice("Not available", message));
     if (!body.firstChild) fill(body, drawn);
   };
-  element.addEventListener("toggle", () => element.open && open());
+  summary.addEventListener("click", (event) => {
+    if (element.open) return;
+    event.preventDefault();
+    goTo((nodes.find(isChange) ?? nodes[0]).key);
+  });
   return { element, open };
 }
 
@@ -81,12 +85,12 @@ export function graphView(app) {
     const zoom = Math.min((pane.clientWidth - 24) / width, (pane.clientHeight - 24) / height);
     view.zoomTo(Math.min(1.1, Math.max(smallest, zoom)));
   };
-  const reveal = async (test) => {
+  const reveal = async (test, options) => {
     const holder = shown.find(({ section }) => ownNodes(section).some(test));
     if (!holder) return;
     await holder.open();
     const { key } = ownNodes(holder.section).find(test);
-    scrollTo(pane, holder.element.querySelector(`.node:not(.port)[data-key="${CSS.escape(key)}"]`));
+    scrollTo(pane, holder.element.querySelector(`.node:not(.port)[data-key="${CSS.escape(key)}"]`), options);
   };
   const showMarks = () => {
     const isMarked = isMarkedIn(app);
@@ -96,7 +100,7 @@ export function graphView(app) {
       for (const node of element.querySelectorAll(".closed")) node.classList.toggle("holds", keys.has(node.dataset.key));
     }
   };
-  const goTo = (key) => reveal((node) => node.key === key);
+  const goTo = (key) => reveal((node) => node.key === key, { always: true });
   const draw = ({ sections, inside, layouts }) => {
     leave.hidden = !inside;
     if (pane.contains(document.activeElement)) pane.focus({ preventScroll: true });
@@ -121,7 +125,10 @@ export function graphView(app) {
         for (const direction of [1, -1]) load(app, app.neighbour(direction)).catch(() => {});
       };
     },
-    (error) => fill(canvas, notice("Not available", error.message)),
+    (error) => {
+      leave.hidden = app.state.inside === null;
+      fill(canvas, notice("Not available", error.message));
+    },
   );
   app.watch(["value"], () => {
     showMarks();

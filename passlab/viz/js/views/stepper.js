@@ -10,6 +10,12 @@ function vary(app, changes) {
   app.link.run("vary", app.state.edits);
 }
 
+/** Prose flows, with `code` set as code. An indented paragraph is an example, and keeps its lines. */
+function paragraph(text) {
+  if (/^\s/.test(text)) return html("div.example", {}, text);
+  return html("div", {}, text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part)));
+}
+
 function optionsForm(app) {
   const { name, options } = app.step;
   const current = { ...options, ...app.state.edits.options[name] };
@@ -63,7 +69,7 @@ export function stepper(app, hasTabs) {
     refill(controls, canVary && [offSwitch(app), !step.error && edit]);
     fill(summary, first || "This pass has no docstring.", hasOptions && html("span.link", {}, " Options"));
     summary.classList.toggle("leaf", !rest.length && !hasOptions);
-    refill(more, rest.length > 0 && html("div.docstring", {}, rest.join("\n\n")), hasOptions && optionsForm(app));
+    refill(more, rest.length > 0 && html("div.docstring", {}, rest.map(paragraph)), hasOptions && optionsForm(app));
     const problem = step.error ?? (checked?.verdict === "wrong" ? checked.message : null);
     fill(failure, problem).hidden = !problem;
   });

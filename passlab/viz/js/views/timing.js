@@ -15,9 +15,11 @@ function timesByPass(app, { input, steps, baseline }) {
     .map((row) => ({ ...row, name: app.recording.step(row.step).name }));
   const rows = baseline ? [baseline, ...timed] : timed;
   const [width, left] = [640, 170];
-  const x = linearScale(Math.max(...rows.map((row) => row.high)), left, width - 120);
+  // A very noisy time must not squeeze the bars, so its whisker stops at the edge.
+  const most = Math.max(...rows.map((row) => Math.min(row.high, 1.3 * row.seconds)));
+  const x = linearScale(most, left, width - 120);
   const bars = rows.map((row, index) => {
-    const y = index * ROW;
+    const [y, end] = [index * ROW, x(Math.min(row.high, most))];
     const isDifference = toneOf(row.verdict) !== "plain";
     const label = `${seconds(row.seconds)}${isDifference ? ` ${signOf(row.verdict)} ${row.verdict}` : ""}`;
     const action = row === baseline ? {} : pressable(() => app.set({ step: row.step }));
@@ -28,8 +30,8 @@ function timesByPass(app, { input, steps, baseline }) {
       svg("rect.band", { x: 0, y, width, height: ROW, rx: 4 }),
       svg("text", { x: left - 8, y: y + 14, "text-anchor": "end" }, clipped(row.name, 26)),
       svg("rect.bar", { x: left, y: y + 4, width: Math.max(1, x(row.seconds) - left), height: ROW - 8, rx: 2 }),
-      svg("path.whisker", { d: `M${x(row.low)} ${y + 7}v6m0 -3H${x(row.high)}m0 -3v6` }),
-      svg("text.amount", { x: x(row.high) + 6, y: y + 14 }, label),
+      svg("path.whisker", { d: `M${x(row.low)} ${y + 7}v6m0 -3H${end}${row.high > most ? "" : "m0 -3v6"}` }),
+      svg("text.amount", { x: end + 6, y: y + 14 }, label),
     );
   });
   const bottom = rows.length * ROW;
