@@ -99,7 +99,8 @@ class ArgCombiner(Combiner):
         (a, a_position), (b, b_position) = left, right
         better, tied = (b > a if self.op == "maximum" else b < a), a == b
         if is_inexact(a.dtype):
-            better, tied = better | (np.isnan(b) & ~np.isnan(a)), tied | (np.isnan(a) & np.isnan(b))
+            # x != x finds a NaN with primitives alone, which kernels need.
+            better, tied = better | ((b != b) & (a == a)), tied | ((a != a) & (b != b))
         take = better | (tied & (b_position < a_position))
         return np.where(take, b, a), np.where(take, b_position, a_position)
 

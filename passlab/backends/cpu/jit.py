@@ -54,12 +54,12 @@ def module_text(pieces: Mapping[str, KernelCode], called: Mapping[str, KernelCod
 
 def assembly(text: str, target: Target) -> str:
     """The assembly of an LLVM module for any target, whatever this machine is."""
-    return llvm.assembly(text, machine(target), _optimiser(text))
+    return llvm.assembly(text, machine(target), optimiser_for(text))
 
 
 def link(text: str, target: Target, exports: Sequence[str]) -> llvm.Code:
     """Compile and load an LLVM module that may call the runtime and the C library."""
-    return llvm.load([llvm.object_code(text, machine(target), _optimiser(text))], runtime().symbols, exports)
+    return llvm.load([llvm.object_code(text, machine(target), optimiser_for(text))], runtime().symbols, exports)
 
 
 def link_program(program: KernelCode, kernels: Mapping[str, KernelCode], target: Target) -> tuple[int, list[llvm.Code]]:
@@ -73,7 +73,7 @@ def link_program(program: KernelCode, kernels: Mapping[str, KernelCode], target:
         alone = [{"program": program}] if INLINED_PREFIX in program.text else []
         batches = alone + _batches(new if alone else {**new, "program": program}, threads)
         texts = [module_text(batch, kernels if "program" in batch else None) for batch in batches]
-        objects = llvm.object_codes(texts, cpu, [_optimiser(text) for text in texts], threads)
+        objects = llvm.object_codes(texts, cpu, [optimiser_for(text) for text in texts], threads)
         imports = runtime().symbols | {name: code[name] for name, code in known.items()}
         code = llvm.load(objects, imports, ["program", *new])
         for name in kernels:
@@ -84,7 +84,7 @@ def link_program(program: KernelCode, kernels: Mapping[str, KernelCode], target:
     return code["program"], [code, *known.values()]
 
 
-def _optimiser(text: str) -> llvm.Optimiser | None:
+def optimiser_for(text: str) -> llvm.Optimiser | None:
     return llvm.optimise_fully if INLINED_PREFIX in text else llvm.promote_locals if "alloca" in text else None
 
 

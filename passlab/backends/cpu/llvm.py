@@ -1,4 +1,4 @@
-"""LLVM text to assembly, to object code, and into memory. The only module that uses llvmlite."""
+"""LLVM text to assembly, to object code, and into memory."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def _initialise() -> None:
 
 
 @cache
-def _target_machine(machine: Machine, lane: int) -> Any:
+def target_machine_for(machine: Machine, lane: int = 0) -> Any:
     """Threads that generate code at the same time each need their own, and ask with their own `lane`."""
     _initialise()
     return binding.Target.from_triple(machine.triple).create_target_machine(
@@ -85,16 +85,20 @@ def _parsed(text: str, target_machine: Any, optimiser: Optimiser | None) -> Iter
             except RuntimeError as error:
                 raise Error(f"LLVM rejects the generated code: {error}") from None
             if optimiser:
-                tuning = binding.create_pipeline_tuning_options(speed_level=2)
-                tuning.loop_unrolling = tuning.loop_vectorization = False
-                with binding.create_pass_builder(target_machine, tuning) as builder, optimiser(builder) as manager:
-                    manager.run(module, builder)
+                optimise(module, target_machine, optimiser)
             yield module
+
+
+def optimise(module: Any, target_machine: Any, optimiser: Optimiser) -> None:
+    tuning = binding.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_unrolling = tuning.loop_vectorization = False
+    with binding.create_pass_builder(target_machine, tuning) as builder, optimiser(builder) as manager:
+        manager.run(module, builder)
 
 
 def assembly(text: str, machine: Machine, optimiser: Optimiser | None = None) -> str:
     with LOCK:
-        target_machine = _target_machine(machine, 0)
+        target_machine = target_machine_for(machine)
         with _parsed(text, target_machine, optimiser) as module:
             return str(target_machine.emit_assembly(module))
 
@@ -142,7 +146,7 @@ def _pop(jobs: list[tuple[int, str]]) -> tuple[int, str] | None:
 
 
 def _object_code(text: str, machine: Machine, optimiser: Optimiser | None, lane: int) -> bytes:
-    target_machine = _target_machine(machine, lane)
+    target_machine = target_machine_for(machine, lane)
     # llvmlite holds one lock around every call. A private context and target machine need none.
     emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
     with _parsed(text, target_machine, optimiser) as module, ffi.OutputString() as message:

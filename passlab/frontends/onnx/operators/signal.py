@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
@@ -11,41 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from passlab.frontends.onnx.operators.shape import pad_or_crop
 from passlab.frontends.onnx.operators.table import Known, Tensor, operator
 from passlab.frontends.onnx.tensors import dtype_of
-
-DIRECT_LENGTH = 256  # a longer transform is split in two, if its length has a factor
-
-Complex = tuple[Tensor, Tensor]
-
-
-def _roots(rows: int, columns: int, length: int, sign: int) -> Complex:
-    """exp(sign * 2 pi i * row * column / length), exact where the angle is a multiple of a quarter turn."""
-    turns = np.outer(np.arange(rows), np.arange(columns)) % length
-    angles = sign * math.tau * turns / length
-    real, imaginary = (np.where(4 * turns % length, f(angles), np.rint(f(angles))) for f in (np.cos, np.sin))
-    return real, imaginary
-
-
-def _product(multiply: np.ufunc, a: Complex, b: Complex) -> Complex:
-    return multiply(a[0], b[0]) - multiply(a[1], b[1]), multiply(a[0], b[1]) + multiply(a[1], b[0])
-
-
-def _transform(signal: Complex, sign: int) -> Complex:
-    """The transform along the last axis, by Cooley and Tukey's split into columns and rows."""
-    *batch, length = signal[0].shape
-    rows = max(factor for factor in range(1, math.isqrt(length) + 1) if length % factor == 0)
-    if length <= DIRECT_LENGTH or rows == 1:
-        return _product(np.matmul, signal, _roots(length, length, length, sign))
-
-    def regroup(parts: Complex, *shape: int) -> Complex:
-        real, imaginary = (np.swapaxes(each.reshape(*batch, *shape), -1, -2) for each in parts)
-        return real, imaginary
-
-    columns = length // rows
-    turned = _product(
-        np.multiply, _transform(regroup(signal, rows, columns), sign), _roots(columns, rows, length, sign)
-    )
-    real, imaginary = regroup(_transform(regroup(turned, columns, rows), sign), rows, columns)
-    return real.reshape(*batch, length), imaginary.reshape(*batch, length)
+from passlab.nn.fourier import transform
 
 
 def _resized(x: Tensor, length: int) -> Tensor:
@@ -66,7 +30,7 @@ def dft(
         twice = 2 * np.arange(length)
         copies = np.where(twice % length == 0, 1.0, 2.0 * (twice < length))
         real, imaginary = real * copies, imaginary * copies
-    spectrum = _transform((real, imaginary), 1 if inverse else -1)
+    spectrum = transform((real, imaginary), 1 if inverse else -1)
     result = np.stack(spectrum[:1] if is_half else spectrum, axis=-1)
     if inverse:
         result = result / length

@@ -1,0 +1,95 @@
+"""Opcodes that work on the bits of numbers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from passlab.core import ops
+from passlab.core.errors import UnsupportedError
+from passlab.core.numerics import float_info
+from passlab.core.op import require
+from passlab.core.types import DType
+from passlab.frontends.hlo.opcodes.elementwise import elementwise, signed, unsigned
+from passlab.frontends.hlo.opcodes.table import Call, Tensor, opcode
+from passlab.frontends.hlo.syntax import ArrayShape
+
+
+def _leading_zeros(x: Tensor) -> Tensor:
+    bits, width = unsigned(x), 8 * x.itemsize
+    for step in range(width.bit_length() - 1):
+        bits = bits | bits >> (1 << step)  # in the end, every bit below the highest is set
+    return np.bitwise_count(~bits).astype(x.dtype)
+
+
+def _high_product(a: Tensor, b: Tensor) -> Tensor:
+    """The upper half of the product, from the four products of halves."""
+    half = 4 * a.itemsize
+    (a_high, a_low), (b_high, b_low) = ((unsigned(x) >> half, unsigned(x) & (1 << half) - 1) for x in (a, b))
+    middle = a_high * b_low + (a_low * b_low >> half)
+    high = a_high * b_high + (middle >> half) + (a_low * b_high + (middle & (1 << half) - 1) >> half)
+    high = high.astype(a.dtype)
+    return high if a.dtype.kind == "u" else high - np.where(a < 0, b, 0) - np.where(b < 0, a, 0)
+
+
+# NumPy's shifts agree with XLA's where the count is negative or too large: all bits are shifted out.
+elementwise("shift-left", np.left_shift, 2)
+elementwise("shift-right-logical", lambda a, b: ops.bitcast(unsigned(a) >> unsigned(b), a.dtype), 2)
+elementwise("shift-right-arithmetic", lambda a, b: ops.bitcast(signed(a) >> signed(b), a.dtype), 2)
+elementwise("popcnt", lambda x: np.bitwise_count(unsigned(x)).astype(x.dtype))
+elementwise("count-leading-zeros", _leading_zeros)
+elementwise("mulhi", _high_product, 2)
+
+
+@opcode("reduce-precision")
+def reduce_precision(call: Call, x: Tensor) -> Tensor:
+    """Round to fewer mantissa bits, ties to even. Past the smaller exponent's range lie 0 and infinity."""
+    info, bits = float_info(x.dtype), unsigned(x)
+    exponent_bits, mantissa_bits = call.integer("exponent_bits"), call.integer("mantissa_bits")
+    require(exponent_bits > 0 and mantissa_bits >= 0, "it needs at least an exponent bit")
+    if (dropped := info.nmant - mantissa_bits) > 0:
+        bits = bits + ((bits >> dropped & 1) + (1 << dropped - 1) - 1) >> dropped << dropped
+    rounded = ops.bitcast(bits, x.dtype)
+    if exponent_bits < info.nexp:
+        bias, reach = (1 << info.nexp - 1) - 1, (1 << exponent_bits - 1) - 1
+        exponent = bits >> info.nmant & (1 << info.nexp) - 1
+        size = np.where(exponent > bias + reach, np.inf, np.where(exponent <= bias - reach, 0, abs(rounded)))
+        rounded = np.copysign(size, x)
+    return np.where(np.isnan(x), x, rounded)
+
+
+def reinterpreted(x: Tensor, dtype: DType, shape: tuple[int, ...]) -> Tensor:
+    """The same little-endian bytes in row-major order, as another type."""
+    if x.dtype == dtype:
+        return ops.reshape(x, shape)
+    if x.dtype.kind == "c":
+        return reinterpreted(np.stack([x.real, x.imag], -1), dtype, shape)
+    if dtype.kind == "c":
+        parts = reinterpreted(x, np.dtype(f"f{dtype.itemsize // 2}"), (*shape, 2))
+        return ops.make_complex(parts[..., 0], parts[..., 1])
+    words, word = x.astype(np.uint8) if x.dtype == bool else unsigned(x), np.dtype(f"u{dtype.itemsize}")
+    if word.itemsize < x.itemsize:
+        shifts = ops.iota((x.itemsize // word.itemsize,), 0, words.dtype) * (8 * word.itemsize)
+        words = (words[..., None] >> shifts).astype(word)
+    elif word.itemsize > x.itemsize:
+        count = word.itemsize // x.itemsize
+        pieces = ops.reshape(words, (*shape, count)).astype(word) << ops.iota((count,), 0, word) * (8 * x.itemsize)
+        words = ops.reduce(pieces, None, "bitwise_or", [len(shape)])
+    words = ops.reshape(words, shape)
+    return words != 0 if dtype == bool else ops.bitcast(words, dtype)
+
+
+@opcode("bitcast-convert")
+def bitcast_convert(call: Call, x: Tensor) -> Tensor:
+    return reinterpreted(x, call.type.dtype, call.type.shape)
+
+
+@opcode("bitcast")
+def bitcast(call: Call, x: Tensor) -> Tensor:
+    """The same memory under another shape and layout. It is the one opcode whose value depends on layouts."""
+    source, target = call.instruction.operands[0].shape, call.shape
+    if any(isinstance(each, ArrayShape) and each.is_tiled and len(each.sizes) > 1 for each in (source, target)):
+        raise UnsupportedError("a bitcast between tiled layouts is not supported")
+    in_memory = ops.transpose(x, source.layout[::-1]) if isinstance(source, ArrayShape) else x
+    order = target.layout[::-1]
+    result = reinterpreted(in_memory, call.type.dtype, tuple(target.sizes[axis] for axis in order))
+    return ops.transpose(result, np.argsort(order))
