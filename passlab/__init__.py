@@ -28,7 +28,7 @@ from passlab.core.verify import verify
 from passlab.frontends.numpy import callback, cond, constant, fori_loop, scan, while_loop
 
 if TYPE_CHECKING:
-    from passlab.api import debug, fuzz, open
+    from passlab.api import debug, debug_jax, fuzz, open
     from passlab.compiler import compile, jit, load, trace
     from passlab.core.text.parser import parse
     from passlab.frontends.buffer_builder import BufferBuilder
@@ -38,7 +38,7 @@ __version__ = "0.1.0"
 
 # The imports above declare every op. The passes and all that needs them load on first use.
 _ON_FIRST_USE = {
-    **dict.fromkeys(("debug", "fuzz", "open"), "passlab.api"),
+    **dict.fromkeys(("debug", "debug_jax", "fuzz", "open"), "passlab.api"),
     **dict.fromkeys(("compile", "jit", "load", "trace"), "passlab.compiler"),
     "parse": "passlab.core.text.parser",
     "BufferBuilder": "passlab.frontends.buffer_builder",

@@ -108,7 +108,27 @@ def _cpu_table() -> tuple[Pass, ...]:
     )
 
 
-_TABLES = {"cpu": _cpu_table}
+def _cuda_table() -> tuple[Pass, ...]:
+    from passlab.passes import cuda
+
+    expand_rankings = _stock(cuda.expand_rankings, "kernel", required=True, after=("lower-to-kernels",))
+    return (
+        *_GRAPH,
+        _FUSE,
+        *_TO_KERNELS,
+        expand_rankings,
+        _APPROXIMATE,
+        _stock(cuda.split_across_blocks, "kernel"),
+        _stock(cuda.stage_products, "kernel", after=("split-across-blocks",)),
+        _stock(cuda.stage_transposes, "kernel"),
+        _stock(cuda.map_threads, "kernel", after=("split-across-blocks", "stage-products", "stage-transposes")),
+        _stock(cuda.vectorize_accesses, "kernel", after=("map-threads",)),
+        *_TO_BUFFERS,
+        _stock(cuda.lower_threads, "buffer", required=True, after=("assign-buffers",), needs=(expand_rankings,)),
+    )
+
+
+_TABLES = {"cpu": _cpu_table, "cuda": _cuda_table}
 
 
 @functools.cache

@@ -35,5 +35,9 @@ class ParseError(Error):
         self.line, self.column = line, column
 
 
+class KernelFault(Error):
+    """GPU code has a data race, an access out of bounds or a divergent barrier."""
+
+
 class PassError(Error):
     """A pass raised an exception, which is this one's `__cause__`."""

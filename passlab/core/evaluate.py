@@ -10,8 +10,9 @@ import numpy as np
 
 from passlab.core import numerics
 from passlab.core.errors import Error, UnsupportedError
+from passlab.core.float_mode import standard_floats
 from passlab.core.graph import CURRENT
-from passlab.core.ir import Instruction, Module, Region
+from passlab.core.ir import Instruction, Module, Region, check_is_module
 from passlab.core.op import OPS
 from passlab.core.types import Type, type_of
 
@@ -38,6 +39,7 @@ class Machine:
         self.types: dict[int, Type] = {}
         self.axes: dict[str, np.ndarray] = {}  # inside a kernel: each loop variable, at all of its points
         self.active = np.asarray(True)  # and the points at which its statements take effect
+        self.threads: Any = None  # inside a grid: the wave of blocks that is running, and its memory
 
     def nested(self) -> Machine:
         """A machine for a region whose ids are its own, such as a composite's expansion."""
@@ -125,8 +127,11 @@ def checked_inputs(module: Module, args: Sequence[Any], kwargs: Mapping[str, Any
     names = [module.names.get(each.results[0], f"%{each.results[0]}") for each in parameters]
     given = dict(kwargs or {})
     if len(args) + len(given) != len(names) or not given.keys() <= set(names[len(args) :]):
-        count = len(args) + len(given)
-        raise Error(f"{module.name} takes {len(names)} inputs ({', '.join(names)}) but got {count} {list(given) or ''}")
+        got = f"{len(args)} by position" + f" and {', '.join(given)} by name" * bool(given)
+        raise Error(
+            f"{module.name} takes {len(names)} inputs ({', '.join(names)}) but got {got}. A traced function's inputs "
+            "are its arrays and floats, with no nesting: its other arguments are built into the module"
+        )
     arrays = []
     for name, parameter, arg in zip(names, parameters, [*args, *map(given.get, names[len(args) :])], strict=True):
         (type,) = parameter.types
@@ -137,6 +142,7 @@ def checked_inputs(module: Module, args: Sequence[Any], kwargs: Mapping[str, Any
     return arrays
 
 
+@standard_floats()
 def run_module(module: Module, arrays: Sequence[Any], seed: int | None = 0, observer: Observer | None = None) -> Arrays:
     """All of a module's outputs, each a fresh array. The mutable weights start afresh too."""
     machine = Machine(module.flush_denormals, module.weights, seed, observer)
@@ -149,7 +155,9 @@ def run_module(module: Module, arrays: Sequence[Any], seed: int | None = 0, obse
         CURRENT.reset(token)
 
 
+@standard_floats()
 def evaluate(module: Module, /, *args: Any, **kwargs: Any) -> Any:
     """Run any snapshot on the reference interpreter. Gives one array, or a tuple of them."""
+    check_is_module(module, "pl.evaluate")
     outputs = run_module(module, checked_inputs(module, args, kwargs) if kwargs else args)
     return outputs[0] if len(outputs) == 1 else outputs

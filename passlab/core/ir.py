@@ -7,6 +7,7 @@ instructions that it leaves alone, so a snapshot costs little. `Node` and `Value
 from __future__ import annotations
 
 import dataclasses
+import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from passlab.core.errors import Error
 from passlab.core.op import OPS
 from passlab.core.types import Type
 
@@ -169,7 +171,16 @@ class Scope(Protocol):
 def value_in(scope: Scope, id: int) -> Value:
     instruction = scope.definition(id)
     results = instruction.results
-    return _value_class()(scope, id, instruction.types[results.index(id) if len(results) > 1 else 0])
+    return _view(scope, id, instruction.types[results.index(id) if len(results) > 1 else 0])
+
+
+def _view(scope: Scope, id: int, type: Type) -> Value:
+    """A scope with `views` gives one object for each value, so that a pass can compare values with `is`."""
+    views = getattr(scope, "views", {})
+    found: Value | None = views.get(id)
+    if found is None or found.type != type:
+        found = views[id] = _value_class()(scope, id, type)
+    return found
 
 
 @cache
@@ -209,8 +220,7 @@ class Node:
 
     @property
     def results(self) -> tuple[Value, ...]:
-        make = _value_class()
-        return tuple([make(self.graph, id, type) for id, type in zip(*self.instruction[2:4], strict=True)])
+        return tuple([_view(self.graph, id, type) for id, type in zip(*self.instruction[2:4], strict=True)])
 
     @property
     def result(self) -> Value:
@@ -249,6 +259,10 @@ class Module:
     @cached_property
     def definitions(self) -> dict[int, Instruction]:
         return {result: instruction for instruction in self.body.walk() for result in instruction.results}
+
+    @cached_property
+    def views(self) -> weakref.WeakValueDictionary[int, Value]:
+        return weakref.WeakValueDictionary()  # weak, or each value would keep its module and its weights in a cycle
 
     def definition(self, id: int) -> Instruction:
         return self.definitions[id]
@@ -295,3 +309,8 @@ class Module:
 
     def __repr__(self) -> str:
         return f"<{self.level} module {self.name}: {len(self.body.body)} nodes>"
+
+
+def check_is_module(given: object, taker: str) -> None:
+    if not isinstance(given, Module):
+        raise Error(f"{taker} takes a Module, not {type(given).__name__}: pl.trace, pl.load and pl.parse give one")

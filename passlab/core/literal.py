@@ -116,7 +116,7 @@ def _is_uniform(array: np.ndarray) -> bool:
 
 
 class Opaque:
-    """A live Python object, such as a callback or a captured array. Text holds its label alone."""
+    """A live Python object, such as a callback or a captured array. Text holds its label, and an array's elements."""
 
     __slots__ = ("label", "target")
 

@@ -11,7 +11,8 @@ from typing import Any
 
 from passlab.core.errors import Error, PassError, VerifyError
 from passlab.core.events import Listener
-from passlab.core.ir import LEVELS, Module
+from passlab.core.float_mode import standard_floats
+from passlab.core.ir import LEVELS, Module, check_is_module
 from passlab.core.rewrite import Rule, check_ops_exist, keyword_options, rule_pass
 from passlab.core.verify import verify
 from passlab.core.watchdog import time_limit
@@ -50,7 +51,7 @@ class Pass:
         """Errors come as they were raised, and `listener.current` says which rule and node were at work."""
         listener = listener or Listener(recording=False)
         listener.name, listener.required = self.name, self.required
-        with listener, time_limit(None if self.stock else listener.seconds, self.name):
+        with listener, standard_floats(), time_limit(None if self.stock else listener.seconds, self.name):
             for needed in self.needs if module.edited else ():
                 module = needed.function(module)
             result = self.function(module, **self.options)
@@ -166,6 +167,7 @@ class Pipeline:
 
     def run(self, module: Module) -> Module:
         """Run just these passes."""
+        check_is_module(module, "a pipeline's run")
         for each in self.passes:
             listener = Listener(recording=False)
             try:

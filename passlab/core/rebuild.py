@@ -37,12 +37,17 @@ class Rebuilder(Graph):
         self.listener.max_rewrites = max(self.listener.max_rewrites, REWRITES_PER_NODE * module.body.size)
         self.enclosing: list[Instruction] = []  # the nodes whose regions the walk is in, outermost first
         self.note = ""  # a rule may say here what it chose for the node in hand
+        self.views: dict[int, Value] = {}
         self._aliases: dict[int, int] = {}
         self._uses: Counter[int] | None = None
         self._dead: set[int] = set()  # the first results of orphaned nodes
         self._offered: Instruction | None = None  # the node in hand, until it is replaced
         self._mark = 0  # where the nodes built for it begin
         self._result: Region | None = None
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        self.views.clear()  # they refer back to this, and the cycle would keep the old module alive
 
     def nodes(self, *ops: str, enter: Callable[[Instruction], bool] | None = None) -> Iterator[Node]:
         """Each node of these ops, or of all. Those inside a node's regions come before it, unless `enter` refuses."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,6 +54,8 @@ def rule(*ops: str, kind: str = "approximate", ulps: float | None = None) -> Cal
         raise Error('a rule names its ops in strings, as in @pl.rule("exp")')
     if kind not in KINDS:
         raise Error(f"a rule's kind is one of {', '.join(KINDS)}, not {kind!r}")
+    if ulps is not None and not (isinstance(ulps, numbers.Real) and float(ulps) >= 0):
+        raise Error(f"a rule's ulps is a number that is not negative, or None, and cannot be {ulps!r}")
     return lambda function: Rule(function, ops, kind, ulps)
 
 

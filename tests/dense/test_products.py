@@ -63,8 +63,9 @@ def test_constant_weights_are_packed_at_compile_time():
     assert "fold_kernel" in said and names == ["matmul"]
 
 
-def test_a_long_sum_of_products_keeps_its_bound():
-    a, b = np.full((6, 300_000), 0.1, np.float32), np.full((300_000, 16), 1.1, np.float32)
+@pytest.mark.parametrize(("k", "n"), [(300_000, 16), (50_000, 200)])
+def test_a_long_sum_of_products_keeps_its_bound(k, n):
+    a, b = np.full((7, k), 0.1, np.float32), np.full((k, n), 0.7, np.float32)
     np.testing.assert_allclose(pl.jit(np.matmul)(a, b), a.astype(float) @ b.astype(float), rtol=1e-5)
 
 

@@ -8,7 +8,8 @@
     }
 
 A stage runs its region at every point of its axes, in any order unless it is `ordered`, and reduces the region's
-outputs. Values in a stage are scalars. Its schedule is `tile`, `unroll` and `parallel`: they change no value.
+outputs. Values in a stage are scalars. Its schedule, which changes no value, is `tile`, `unroll` and `parallel` on
+a CPU, and `spread` on a GPU.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from passlab.core.graph import current_graph, emit
 from passlab.core.index import MAX_NUMBER, Index, Ranges
 from passlab.core.ir import Instruction, Region
 from passlab.core.op import OPS, define, require
-from passlab.core.ops import loops, points, words
+from passlab.core.ops import loops, points, threads, words
 from passlab.core.types import MAX_ELEMENTS, Type, tensor
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ Guards = tuple[tuple[Index, int], ...]  # each means 0 <= index < size
 KERNELS = ("kernel", "launch")
 NESTS = ("stage", "contract", "ranking")  # the ops that have axes
 WRITERS = ("store", "ranking")  # the ops that write to their first operand
-SCHEDULE = {"tile": (), "unroll": False, "parallel": False}
+SCHEDULE = {"tile": (), "unroll": False, "parallel": False, "spread": ()}
 INT64, BOOL = tensor(np.int64), tensor(bool)
 
 
@@ -60,7 +61,9 @@ def _verify_kernel(kernel: Instruction, types: Mapping[int, Type]) -> None:
 
 def check_kernel_region(region: Region, read_only: Collection[int]) -> None:
     """What spans the nodes of a kernel: axes are bound once, buffers are only accessed, and inputs are not written."""
-    if loops.is_lowered(region):
+    if "grid" in region.ops:
+        threads.check_grids(region, read_only)
+    elif loops.is_lowered(region):
         loops.check_loop_region(region, read_only)
     else:
         _check_nest(region, {}, set(region.parameter_ids), read_only, ())
@@ -104,9 +107,9 @@ def indices_of(instruction: Instruction) -> list[Index]:
 
 
 def _nest_outputs(
-    region: Region, axes: Axes, tile: Axes = (), unroll: bool = False, parallel: bool = False
+    region: Region, axes: Axes, tile: Axes = (), unroll: bool = False, parallel: bool = False, spread: Axes = ()
 ) -> tuple[Type, ...]:
-    for name, size in (*axes, *tile):
+    for name, size in (*axes, *tile, *spread):
         require(re.fullmatch(r"[a-z][a-z0-9]*", name) and isinstance(size, int), "an axis is a name and a size")
         require(0 <= size <= MAX_ELEMENTS, f"the axis {name} cannot have {size} points")
     require(len(dict(axes)) == len(axes) and not region.parameters, "it has distinct axes and no parameters")

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from passlab.core import Value, constant, tensor
-from passlab.core.combiners import as_combiner
+from passlab.core import Value
 from passlab.core.index import Index, linear
-from passlab.core.ops import kernel as ops
 from passlab.core.ops.kernel import Guards
 from passlab.core.target import Target
 
@@ -20,7 +18,6 @@ from .writer import Point, Writer
 
 PARALLEL_WORK = 1 << 18  # multiply-adds; less is over before another thread can start
 ENOUGH_TASKS = 8
-STREAMS = 16  # rows of a large unpacked factor that are read side by side; the prefetcher follows this many
 
 
 class Plan(NamedTuple):
@@ -82,8 +79,6 @@ def plan(writer: Writer, product: Product, target: Target) -> Plan:
         right, how = packing.in_place_right(writer, product, tile), "read in place"
     elif writer.is_constant(product.right) or not along_memory:
         right, how = packing.packed_right(writer, product, tile, product.batch), "packed first"
-    elif row_tiles <= 3 and not fits_l2 and len(product.inner) == 1:
-        return _streamed(writer, product, tile, left, target)
     elif row_tiles <= 3:
         right, how = packing.in_place_right(writer, product, tile), "read in place"
     elif product.batches * panels >= ENOUGH_TASKS and product.batches * panels % 2 == 0:
@@ -133,52 +128,6 @@ def _panel_tasks(writer: Writer, product: Product, tile: Tile, left: Left, targe
 
     sizes = {**product.batch, "block": blocks(row_tiles, block), "panel": blocks(product.n, tile.columns)}
     return Plan(f"{tile} tiles, packed by each task", lambda: writer.over(sizes, task, parallel=is_parallel(product)))
-
-
-def _streamed(writer: Writer, product: Product, tile: Tile, left: Left, target: Target) -> Plan:
-    """Few rows and a large right factor: the time is that of reading it once, so it is read along its rows."""
-    ((axis, depth),), itemsize = product.inner.items(), product.dtype.itemsize
-    row_tiles, panels = blocks(product.m, tile.rows), blocks(product.n, tile.columns)
-    in_l1 = target.l1_bytes * 2 // 3 // (row_tiles * tile.rows * tile.columns * itemsize)
-    band = even_block(panels, max(min(in_l1, panels // 2), 1))
-    width, step = band * tile.columns, even_block(depth, STREAMS)
-    right = packing.in_place_right(writer, product, tile)
-
-    def task(point: dict[str, Index]) -> None:
-        first = point.pop("band") * band
-        sums = ops.scratch(tensor(product.dtype, (row_tiles * tile.rows, width)))
-        zero, add = constant(0, product.dtype), as_combiner("add")
-        writer.loop({"slot": sums.size}, lambda slot: ops.store(sums, slot, zero), tile={"slot": tile.columns})
-
-        def accumulate(start: Index, count: int, panel: Index, rows: Index) -> None:
-            def element(row: Index, lane: Index) -> None:
-                row += rows * tile.rows
-                at = {**point, **writer.spread(row, product.rows, wrap=True)}
-
-                def factors(k: Point) -> tuple[Value, Value]:
-                    return left({**at, axis: start + k[axis]}), right(
-                        {**point, axis: start + k[axis]}, first + panel, lane
-                    )
-
-                total = sum_of_products(writer, {axis: count}, factors, parts=product.parts)
-                ops.store(sums, row * width + panel * tile.columns + lane, total, combiner=add)
-
-            register_tile(writer, tile, element)
-
-        tiles = {"panel": band, "rows": row_tiles}
-        writer.loop(
-            {"step": depth // step, **tiles}, lambda at, *rest: accumulate(at * step, step, *rest), ordered=True
-        )
-        if depth % step:
-            writer.loop(tiles, lambda *rest: accumulate(Index.of(depth - depth % step), depth % step, *rest))
-
-        def finish(row: Index, column: Index) -> None:
-            epilogue(writer, product, point, row, first * tile.columns + column, ops.load(sums, row * width + column))
-
-        writer.loop({"row": product.m, "column": width}, finish, tile={"column": tile.columns})
-
-    sizes = {**product.batch, "band": blocks(panels, band)}
-    return Plan(f"{tile} tiles, streamed", lambda: writer.over(sizes, task, parallel=is_parallel(product)))
 
 
 def plan_lanewise(writer: Writer, product: Product) -> Plan:

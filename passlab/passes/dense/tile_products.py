@@ -16,7 +16,7 @@ from passlab.core import Decline, Node, Value, decline, rewriting, rule, rule_pa
 from passlab.core.ir import Instruction
 from passlab.core.target import Target, cpu_target
 
-from . import packing, template
+from . import packing, streaming, template
 from .products import Product, product_in
 from .template import Plan
 from .words import in_words
@@ -63,7 +63,9 @@ def _tiled(writer: Writer, product: Product, target: Target) -> Plan | str:
     along_inner = all(1 in (index.stride(name) for name in product.inner) for index in product.right.indices)
     if product.n < MIN_COLUMNS or (product.m == 1 and along_inner and not writer.is_constant(product.right)):
         return "it is a few dot products, which the schedule vectorises along their length"
-    return template.plan(writer, in_words(writer, product, target), target)
+    return (streaming if streaming.suits(writer, product, target) else template).plan(
+        writer, in_words(writer, product, target), target
+    )
 
 
 @rule("kernel", kind="reassociating")
