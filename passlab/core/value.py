@@ -57,7 +57,7 @@ def _method(function: Any) -> Callable[..., Value]:
 class Value:
     """It is immutable, so `x += 1` rebinds `x`. The NumPy front end has a subclass that can be written to."""
 
-    __slots__ = ("graph", "id", "type")
+    __slots__ = ("__weakref__", "graph", "id", "type")
     weak: ClassVar[bool] = False  # it stands for a Python number, and so adapts to the dtype of an array
 
     def __init__(self, graph: Scope, id: int, type: Type) -> None:
@@ -170,6 +170,9 @@ class Value:
         result: Value = self.dispatch(operator.getitem, (self, key))
         return result
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise unsupported("a rule's values cannot be written to. Do that in a function with @pl.jit, and call it")
+
     def __pow__(self, exponent: Any) -> Value:
         if type(exponent) is int and exponent == 2 and self.dtype.kind != "b":
             return self * self
@@ -183,12 +186,16 @@ class Value:
         return other // self, other % self
 
     def __eq__(self, other: object) -> Any:
-        return False if other is None or isinstance(other, str) else self.operate(np.equal, self, other)
+        return self is other if self._compares_by_identity(other) else self.operate(np.equal, self, other)
 
     def __ne__(self, other: object) -> Any:
-        return True if other is None or isinstance(other, str) else self.operate(np.not_equal, self, other)
+        return self is not other if self._compares_by_identity(other) else self.operate(np.not_equal, self, other)
 
-    __hash__: ClassVar[None] = None  # type: ignore[assignment]
+    def _compares_by_identity(self, other: object) -> bool:
+        """`==` is NumPy's, but for code that only reads a module, as in `value in module.outputs`."""
+        return other is None or isinstance(other, str) or (CURRENT.get() is None and type(other) is Value)
+
+    __hash__ = object.__hash__
 
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)

@@ -120,7 +120,7 @@ np.inner(x, x); np.vdot(z, z); np.outer(x, u); np.kron(x, s); np.kron(v, s); np.
 np.tensordot(t, x, 1); np.tensordot(v, v, 0); np.cross(y, s[0]); np.cross(s, s.T, axis=0); np.linalg.cross(y, y[::-1])
 np.linalg.multi_dot([x, y, s]); [np.linalg.matrix_power(s, p) for p in (0, 1, 5)]; np.convolve(w, w[2:20], 'same')
 np.correlate(z, z[:2], 'full')
-[f(*pair, m) for f in (np.convolve, np.correlate) for pair in ((w, i), (i, w), (v, v)) for m in ('full', 'same', 'valid')]
+[f(*two, m) for f in (np.convolve, np.correlate) for two in ((w, i), (i, w), (v, v)) for m in ('full', 'same', 'valid')]
 np.einsum('ij,jk', x, y); np.einsum('ij,kj->ki', x, x); np.einsum('ii', s); np.einsum('ii->i', s); np.einsum('ij->', n)
 np.einsum('ba', x); np.einsum('i,j', v, u); np.einsum('...ij,...kj->...ik', t, t); np.einsum('ij,ij->i', x, n)
 np.einsum('ij,jk,kl,l->i', x, y, s, s[0], optimize=True); np.einsum('bij,jk->kb', t, x); np.einsum('...,...', x, v)

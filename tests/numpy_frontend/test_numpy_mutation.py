@@ -15,6 +15,7 @@ INDEX = np.array([3, 0, 3, -1])
 PROGRAMS = """
 y += 1; y *= x; y /= 3; y **= 2; y -= x[0]
 z = y; y += 1
+z = x.sum()[...]; z[...] = 2; c = np.pad(z, 1).copy(); d = c; np.negative(c, out=c); y[x[:0] > 0] = 1
 z = y; y = y + 1; z *= 2
 row = y[1]; y += 1; row *= 2
 y[1:] += y[:-1]

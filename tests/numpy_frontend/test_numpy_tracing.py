@@ -333,7 +333,7 @@ def test_the_hooks_leave_python_s_meaning_alone():
         match log:
             case [first, *_] if flag and all(isinstance(each, str) for each in log):
                 log.append(f"{first!r:>12}")
-        assert others, "no rows"
+        assert others and Base().__eq__(1) is NotImplemented, "no rows"
         return y, a, b, {key: value for key, value in others for key in [str(value)]}, log, random.Random(1).random()
 
     agrees(many_kinds, X)

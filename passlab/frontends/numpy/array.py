@@ -56,6 +56,7 @@ class Array(Value):
     """An array that can be written to, or a view of one. As a `Value`, it is what it holds at the moment."""
 
     __slots__ = ("_cached", "parent", "step", "steps_apart", "storage")
+    __hash__ = None  # type: ignore[assignment]
     apply: ClassVar[Callable[..., Any]]  # set by `calls.py`, which needs this class itself
 
     def __init__(

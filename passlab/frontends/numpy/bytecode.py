@@ -4,9 +4,9 @@ NumPy's dispatch sees only calls that have a traced argument. It misses `np.zero
 Patching `numpy` or the user's globals would catch those, but every thread would see it. So the trace runs a private
 copy of the bytecode instead, in which `np.zeros(n)` has become
 
-    result | (callee | (owner | np).zeros)(n)
+    value[callee[owner[np].zeros](n)]
 
-Hooks are applied with `|` because that instruction is the same in each version of Python, which calls are not.
+A hook is applied as a subscript, which is one instruction in each version of Python, as a call is not.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import inspect
 import itertools
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ JUMPS = frozenset(dis.hasjrel)
 class Hook:
     function: Callable[[Any], Any]
 
-    def __or__(self, value: Any) -> Any:
+    def __getitem__(self, value: Any) -> Any:
         return self.function(value)
 
 
@@ -88,8 +88,8 @@ def _decoded(code: CodeType) -> Iterator[tuple[int, dis.Instruction, Unit]]:
 
 
 @functools.cache
-def _or() -> Unit:
-    return next(unit for _, each, unit in _decoded((lambda a, b: a | b).__code__) if each.opname == "BINARY_OP")
+def _subscript() -> Unit:
+    return next(unit for _, each, unit in _decoded((lambda a, b: a[b]).__code__) if each.opname.startswith("BINARY"))
 
 
 class _Rewriter:
@@ -106,7 +106,7 @@ class _Rewriter:
 
     def apply(self, hook: Hook, depth: int = 1) -> list[Unit]:
         """Replace the item at this depth of the stack by what the hook makes of it."""
-        applied = [self.load(hook), _unit("SWAP", 2), Unit(_or().opcode, _or().arg, _or().caches)]
+        applied = [self.load(hook), _unit("SWAP", 2), replace(_subscript())]
         return applied if depth == 1 else [_unit("SWAP", depth), *applied, _unit("SWAP", depth)]
 
     def tell(self, hook: Hook, constant: Any) -> list[Unit]:

@@ -28,7 +28,9 @@ from .views import ALIASES
 
 Options = Mapping[str, Any]
 MAKE_ARRAYS = {np.array, np.asarray, np.asanyarray, np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.full}
-KEEP_LAYOUT = {np.ufunc, np.copy, np.ndarray.astype, np.astype, np.where, np.clip, np.ndarray.clip, *MAKE_ARRAYS}
+MAKE_ARRAYS |= {np.copy, np.where, np.pad}  # these give an array even where the shape is ()
+COPIES = {np.ndarray.copy, np.ndarray.astype, np.astype}
+KEEP_LAYOUT = {np.ufunc, np.ndarray.astype, np.astype, np.clip, np.ndarray.clip, *MAKE_ARRAYS} - {np.pad}
 
 
 def converted(convert: Callable[[Any], Any], args: tuple[Any, ...], options: Options) -> tuple[Any, dict[str, Any]]:
@@ -157,7 +159,7 @@ def _call(function: Any, implementation: Callable[..., Any], args: tuple[Any, ..
 
 def _result(function: Any, args: tuple[Any, ...], item: Any) -> Any:
     result = stand_in(item)
-    if function in MAKE_ARRAYS and isinstance(result, Scalar):
+    if isinstance(result, Scalar) and (function in MAKE_ARRAYS or (function in COPIES and type(args[0]) is Array)):
         return Array(result.traced())
     if function in KEEP_LAYOUT and type(result) is Array and result.ndim > 1:
         models = [each for each in args if isinstance(each, Array) and each.shape == result.shape]

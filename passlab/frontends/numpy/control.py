@@ -199,11 +199,17 @@ def fori_loop(start: Any, stop: Any, body: Function, state: Any) -> Any:
     return while_loop(lambda pair: pair[0] < last, lambda pair: (pair[0] + 1, _call(body, *pair)), counted)[1]
 
 
-def scan(body: Function, state: Any, xs: Any, length: int | None = None) -> tuple[Any, Any]:
+def scan(
+    body: Function, state: Any, xs: Any = None, length: int | None = None, reverse: bool = False
+) -> tuple[Any, Any]:
     """`state, y = body(state, x)` for each `x` along the first axis of `xs`. Gives the last state and the stacked `y`s.
 
-    `xs` and `y` may be nests of arrays. With `xs=None`, the body runs `length` times.
+    `xs` and `y` may be nests of arrays. With `xs=None`, the body runs `length` times. With `reverse`, it goes
+    from the last `x` to the first, and each `y` still stands at the place of its `x`.
     """
+    if reverse:
+        state, ys = scan(body, state, _reversed(xs), length)
+        return state, _reversed(ys)
     leaves, tree = flatten(xs)
     lengths = {len(leaf) for leaf in leaves if leaf is not None} | (
         {operator.index(length)} if length is not None else set()
@@ -221,6 +227,11 @@ def scan(body: Function, state: Any, xs: Any, length: int | None = None) -> tupl
         rows.append(flatten(_copied(y)))
     columns = zip(*(row for row, _ in rows), strict=True)
     return state, rows[0][1].build(None if column[0] is None else np.stack(column) for column in columns)
+
+
+def _reversed(nest: Any) -> Any:
+    leaves, tree = flatten(nest)
+    return tree.build(None if leaf is None else adopt(leaf)[::-1].copy() for leaf in leaves)
 
 
 def _traced_scan(body: Function, start: State, xs: State, count: int) -> tuple[Any, Any]:

@@ -117,7 +117,7 @@ def apply(function: Any, args: tuple[Any, ...], options: Mapping[str, Any], oper
 def _is_traced_mask(item: Any) -> bool:
     if not isinstance(item, Value) or item.dtype.kind != "b" or getattr(item, "is_real", False):
         return False
-    return not current_trace().is_knowable(item)
+    return item.size > 0 and not current_trace().is_knowable(item)
 
 
 def _beside(model: Selection, item: Any) -> Any:
@@ -215,7 +215,7 @@ def _index_selection(selection: Selection, key: Any) -> Any:
 
 def _index(target: Array, items: list[Any], *assigned: Any) -> Any:
     """`target[items]`, or with a value, the assignment to that."""
-    arrays = [item for item in items if keys.is_index(item) and getattr(item, "shape", ())]
+    arrays = [item for item in items if keys.is_index(item) and type(item) is not int and item.ndim]
     if not any(isinstance(item, Selection) or _is_traced_mask(item) for item in items):
         return (
             refuse("assigning it to a fixed shape")

@@ -13,6 +13,7 @@ import numpy as np
 
 from passlab.core.errors import UnsupportedError
 from passlab.core.evaluate import run_module
+from passlab.core.float_mode import standard_floats
 from passlab.core.ir import Module
 from passlab.core.types import tensor
 from passlab.core.value import Value
@@ -34,6 +35,7 @@ class FunctionSource(Source):
         name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
         self.name = name if name.isidentifier() else name.strip("<>")
 
+    @standard_floats()
     def trace(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Traced:
         leaves, tree = flatten((args, dict(kwargs)))
         names = list(_leaf_names(self.function, tree))
@@ -50,6 +52,7 @@ class FunctionSource(Source):
             taken = set(trace.names.values())
             trace.names = {id: name for name, id in trace.variables.items() if name not in taken} | trace.names
             module = trace.module([each for each in results if isinstance(each, Value)], name=self.name)
+        module = _without_unread_arrays(module)
         _warn_of_long_loops(module)
         inputs = tuple(place for place, leaf in enumerate(given) if isinstance(leaf, Value))
         return Traced(module, inputs, frozenset(trace.pinned), _rebuilder(structure, results), True, guards)
@@ -149,6 +152,13 @@ def _rebuilder(structure: Tree, results: list[Any]) -> Callable[[tuple[Any, ...]
     return rebuild
 
 
+def _without_unread_arrays(module: Module) -> Module:
+    """Such as one that was only frozen by `pl.constant`, or asked for its shape."""
+    used = set(module.body.all_uses())
+    body = [each for each in module.body.body if each.op != "external" or each.results[0] in used]
+    return module.replace(body=module.body.with_body(body))
+
+
 def _warn_of_long_loops(module: Module) -> None:
     counts = Counter(each.location for each in module.body.walk() if each.op not in ("constant", "parameter"))
     for location, count in counts.most_common(1):
@@ -163,5 +173,4 @@ def _warn_of_long_loops(module: Module) -> None:
 def evaluate_once(function: Callable[..., Any], *args: Any) -> Any:
     """What the function gives for plain arrays, by way of its trace."""
     traced, leaves = FunctionSource(function).trace(args, {}), flatten(args)[0]
-    outputs = run_module(traced.module, [leaves[place] for place in traced.inputs])
-    return traced.rebuild(outputs) if traced.rebuild else outputs[0]
+    return traced.result(run_module(traced.module, [leaves[place] for place in traced.inputs]))

@@ -101,7 +101,7 @@ def _extreme(function: Any, *args: Any, **options: Any) -> Any:
         return function(items, **options)
 
     def better(a: Any, b: Any) -> Any:
-        best = np.where(b > a if function is builtins.max else b < a, b, a)
+        best = np.where(b > a if function is builtins.max else b < a, b, a)[()]
         return Number(best) if all(isinstance(each, Number) or type(each) in (int, float) for each in (a, b)) else best
 
     return functools.reduce(better, items)

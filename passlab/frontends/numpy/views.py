@@ -35,7 +35,7 @@ def view_of(array: Array, step: Step, strides: Shape | None = None) -> Array:
     part = step.get(array.traced() if step.is_traced else array.content())
     if isinstance(array, Scalar):
         part = Value(part.graph, part.id, part.type)
-        return Array(part) if part.ndim else Scalar(part)
+        return Array(part) if part.ndim or step.key is not None else Scalar(part)
     return Array(part, strides, array, step)
 
 

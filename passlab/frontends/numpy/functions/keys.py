@@ -51,8 +51,9 @@ def _item(item: Any) -> Any:
     if item is None or item is ... or type(item) in (slice, int):
         return item
     index = as_operand(item)
-    if isinstance(index, Value) and (known := index.constant) is not None:
-        index = known
+    if isinstance(index, Value):
+        known = index.constant if index.size else np.empty(index.shape, index.dtype)
+        index = index if known is None else known
     if isinstance(item, list | tuple | range) and not index.size:
         index = index.astype(np.int64)
     if getattr(index, "dtype", np.dtype(float)).kind not in "biu":
@@ -92,7 +93,7 @@ def items_before_picked(items: list[Any]) -> list[Any]:
 
 
 def check_mask(mask: Any, shape: Shape) -> None:
-    if mask.shape != shape[: mask.ndim]:
+    if mask.size and mask.shape != shape[: mask.ndim]:
         raise IndexError(f"a boolean index of shape {mask.shape} does not match axes of sizes {shape[: mask.ndim]}")
 
 
