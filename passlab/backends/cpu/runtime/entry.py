@@ -26,7 +26,7 @@ def entry(f: Function, choices: Word, args: Word, positional: Word, keywords: Wo
         f.leave_if(position.value >= choices[Object.LENGTH])
         choice = choices[Object.ITEMS][position.value * WORD]
         position.set(position.value + 1)
-        plan = choice[Object.ITEMS] + Object.BYTES
+        plan = choice[Object.TUPLE_ITEMS] + Object.BYTES
         with f.when((plan[Plan.POSITIONAL] == positional) & (plan[Plan.HAS_KEYWORDS] == (keywords != 0))):
             f.call("Py_IncRef", choice)  # the program's code must outlive this call
             result = attempt(f, plan, args, keywords)
@@ -123,7 +123,7 @@ def package(f: Function, plan: Word, results: Word) -> None:
         f.call("Py_DecRef", outputs)
         f.give()
     with f.range(0, count) as index:
-        outputs[index * WORD + Object.ITEMS] = results[index * WORD]
+        outputs[index * WORD + Object.TUPLE_ITEMS] = results[index * WORD]
     f.give_if(plan[Plan.REBUILD] == 0, outputs)
     result = f.call("PyObject_CallOneArg", plan[Plan.REBUILD], outputs)
     f.call("Py_DecRef", outputs)

@@ -9,7 +9,8 @@ class Object(IntEnum):
     TYPE = 8
     VALUE = 16  # of a float, a NumPy scalar or a cell
     LENGTH = 16  # of a tuple or a list
-    ITEMS = 24  # a tuple's items, or the address of a list's
+    ITEMS = 24  # the address of a list's items
+    TUPLE_ITEMS = tuple.__basicsize__  # since Python 3.14, a tuple keeps its hash before them
     BYTES = 32  # the contents of a `bytes`
 
 
