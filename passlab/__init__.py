@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from passlab import nn
 from passlab.core import (
     Error,
+    KernelFault,
     LimitError,
     Module,
     Node,

@@ -21,6 +21,7 @@ from passlab.compiler.runner import compile_module
 from passlab.core.graph import CURRENT
 from passlab.core.ir import Module
 from passlab.core.value import Value
+from passlab.frontends.numpy.trace import active
 from passlab.frontends.source import Source, Traced
 from passlab.frontends.trees import flatten
 
@@ -44,9 +45,7 @@ class Specialisation:
         outputs: tuple[Any, ...] = self.executable.run(*sources.input_arrays(self.traced, leaves))
         if self.traced.scalars:
             outputs = tuple(output[()] if output.ndim == 0 else output for output in outputs)
-        if self.traced.rebuild:
-            return self.traced.rebuild(outputs)
-        return outputs[0] if len(outputs) == 1 else outputs
+        return self.traced.result(outputs)
 
 
 class Jitted:
@@ -88,7 +87,8 @@ class Jitted:
 
     def executable(self, /, *args: Any, **kwargs: Any) -> Executable:
         """The program for these arguments, compiled if need be but not run."""
-        return self._specialise(*self.passlab_source.accept_call(args, kwargs)).executable
+        call = sources.on_host(self.passlab_given, args, kwargs, self.options)
+        return self._specialise(*self.passlab_source.accept_call(*call)).executable
 
     def build(self, module: Module) -> Executable:
         """Compile a module, unless it is the one that was compiled last."""
@@ -97,16 +97,26 @@ class Jitted:
         return self._latest[1]
 
     def _call_slowly(self, /, *given_args: Any, **given_kwargs: Any) -> Any:
-        if CURRENT.get() is not None:  # inside a trace
-            if self._is_function:
+        if CURRENT.get() is not None:  # inside a trace or a rewrite
+            if self._is_function and active():
                 return self.__wrapped__(*given_args, **given_kwargs)
             if any(isinstance(leaf, Value) for leaf in flatten((given_args, given_kwargs))[0]):
                 return sources.inline(self.passlab_source, given_args, given_kwargs)
+        if self._device_calls and (result := self._device_calls.call(given_args, given_kwargs)) is not NotImplemented:
+            return result
         args, kwargs = self.passlab_source.accept_call(given_args, given_kwargs)
         found = self._specialise(args, kwargs)
         if all(a is b for a, b in zip((*args, *kwargs.values()), (*given_args, *given_kwargs.values()), strict=True)):
             self._offer_natively(found, args, kwargs)
         return found.run(flatten((args, kwargs))[0])
+
+    @functools.cached_property
+    def _device_calls(self) -> Any:
+        if not sources.takes_device_arrays(self.passlab_given, self.options):
+            return None
+        from passlab.compiler.device_calls import DeviceCalls
+
+        return DeviceCalls(self.passlab_source, self._specialise)
 
     def _lock(self) -> Any:
         # One for each process: a forked child may inherit a lock that is held.

@@ -180,7 +180,7 @@ def front_end(source: Any) -> FrontEnd:
 
 
 def is_function(source: Any) -> bool:
-    return front_end(source).open is _open_function
+    return front_end(getattr(source, "passlab_given", source)).open is _open_function
 
 
 def open_source(source: Any, options: Options) -> Source:
@@ -211,18 +211,32 @@ def input_arrays(traced: Traced, leaves: Sequence[Any]) -> list[np.ndarray]:
     return [np.asarray(leaves[at], type.dtype) for at, type in zip(traced.inputs, types, strict=True)]
 
 
+def takes_device_arrays(source: Any, options: Options) -> bool:
+    """A PyTorch module's tensors go through NumPy on every target."""
+    targets = options.target, getattr(options.pipeline, "target", options.pipeline), getattr(source, "target", None)
+    return "cuda" in targets and front_end(source).open is not _open_torch
+
+
+def on_host(source: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], options: Options) -> Arguments:
+    if not takes_device_arrays(source, options):
+        return args, dict(kwargs)
+    from passlab.compiler import device_calls
+
+    return device_calls.on_host(args, kwargs)
+
+
 def trace_call(
     source: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], options: Options
 ) -> tuple[Traced, list[np.ndarray]]:
     """The trace of one call, and the arrays that its module takes."""
     opened = open_source(source, options)
-    call = opened.accept_call(args, kwargs)
+    call = opened.accept_call(*on_host(source, args, kwargs, options))
     traced = opened.trace(*call)
     return traced, input_arrays(traced, flatten(call)[0])
 
 
 def inline(source: Source, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    """Add a model's nodes to the trace that is going on."""
+    """Add a source's nodes to the trace or the rewrite that is going on."""
 
     def stand_in(given: Any) -> Any:
         return np.broadcast_to(np.zeros((), given.dtype), given.shape) if isinstance(given, Value) else given
@@ -240,4 +254,4 @@ def inline(source: Source, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> 
     graph.weights.update(module.weights)
     operands = [given[at] if isinstance(given[at], Value) else as_value(np.asarray(leaves[at])) for at in traced.inputs]
     outputs = graph.inline(module.body, operands)
-    return outputs[0] if len(outputs) == 1 else outputs
+    return traced.result(outputs)

@@ -1,6 +1,6 @@
 """Types, the IR, its ops and evaluator, and the machinery of passes. Everything else builds on this."""
 
-from passlab.core.errors import Error, LimitError, ParseError, PassError, UnsupportedError, VerifyError
+from passlab.core.errors import Error, KernelFault, LimitError, ParseError, PassError, UnsupportedError, VerifyError
 from passlab.core.graph import Graph, constant, current_graph, emit, full
 from passlab.core.ir import Instruction, Location, Module, Node, Region
 from passlab.core.literal import Literal, Opaque

@@ -26,6 +26,10 @@ class LimitError(Error):
     """The input is past a stated limit."""
 
 
+class MemoryLimitError(LimitError, MemoryError):
+    """The work needs more memory than this process may have."""
+
+
 class ParseError(Error):
     """A file or a text is damaged. Lines and columns count from 1."""
 

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from passlab.core import numerics
-from passlab.core.errors import Error, UnsupportedError
+from passlab.core.errors import Error, MemoryLimitError, UnsupportedError
 from passlab.core.float_mode import standard_floats
 from passlab.core.graph import CURRENT
 from passlab.core.ir import Instruction, Module, Region, check_is_module
+from passlab.core.memory import check_memory
 from passlab.core.op import OPS
 from passlab.core.types import Type, type_of
+
+FEW_ELEMENTS = 1 << 24  # that fit any machine's memory
 
 Arrays = tuple[np.ndarray, ...]
 Observer = Callable[[Instruction, Arrays, Arrays], None]  # gets each node with its operands and its results
@@ -81,6 +84,9 @@ class Machine:
         op = OPS[instruction.op]
         if op.meaning is None:
             raise UnsupportedError(f"{op.name} at {instruction.location} has no meaning on the evaluator")
+        if op.arithmetic and instruction.types and (size := instruction.types[0].size) > FEW_ELEMENTS:
+            # It computes wide, so the operands and the result take 8 bytes for each element.
+            check_memory(f"evaluating {op.name} at {instruction.location}", arrays=8 * size * (len(operands) + 1))
         flush = self.flush_denormals and op.arithmetic
         if flush:
             operands = [numerics.flush_denormals(operand) for operand in operands]
@@ -145,12 +151,14 @@ def checked_inputs(module: Module, args: Sequence[Any], kwargs: Mapping[str, Any
 @standard_floats()
 def run_module(module: Module, arrays: Sequence[Any], seed: int | None = 0, observer: Observer | None = None) -> Arrays:
     """All of a module's outputs, each a fresh array. The mutable weights start afresh too."""
-    machine = Machine(module.flush_denormals, module.weights, seed, observer)
     token = CURRENT.set(None)  # a callback must see plain arrays, even if a rule is running this
     try:
+        machine = Machine(module.flush_denormals, module.weights, seed, observer)
         return tuple(
             np.array(output, order="C") for output in machine.run(module.body, *checked_inputs(module, arrays))
         )
+    except MemoryError as error:
+        raise MemoryLimitError(f"the evaluator has too little memory for {module.name}: {error}") from None
     finally:
         CURRENT.reset(token)
 

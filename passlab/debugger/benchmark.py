@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from passlab.debugger.recording import Recording
 
 PROFILE_RUNS = 20
+SLOWEST_IN_PYTHON = 0.01  # seconds of compiled code; the same loops may take Python 500 times as long
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ class Benchmark(Report):
 
     def headline(self) -> str:
         beside = f", {self.origin} {duration(self.origin_seconds)}" if self.origin_seconds else ""
+        if not self.steps and not self.peak_bytes:
+            return f"Runs in {duration(self.seconds)}{beside}."
         memory = f"It needs {size(self.peak_bytes)} of memory."
         return f"Runs in {duration(self.seconds)} (unoptimised {duration(self.first_seconds)}{beside}). {memory}"
 
@@ -106,6 +109,8 @@ class Benchmark(Report):
 
 
 def benchmark(recording: Recording, seconds: float, progress: Progress) -> Benchmark:
+    if recording.machine_code:
+        return _benchmark_of_another(recording.machine_code.prepare(recording.args), recording, seconds)
     final = call_of(recording.executable, recording.args)
     total = len(recording.steps) + 1
     progress(0, total, "the program before any pass")
@@ -118,9 +123,18 @@ def benchmark(recording: Recording, seconds: float, progress: Progress) -> Bench
     memory = buffers.arena_bytes(lowered) + sum(type.nbytes for type in lowered.body.output_types)
     first_seconds = timed[0].seconds / timed[0].ratio if timed else finished.seconds
     origin = (recording.origin.name, others[0].seconds) if recording.origin and others else (None, None)
-    peak = roofline.peak_flops(recording.options.threads)
+    peak = getattr(recording.executable, "peak_flops", None) or roofline.peak_flops(recording.options.threads)
     kernels = _kernel_times(recording, min(PROFILE_RUNS, int(seconds / finished.seconds) + 1), peak)
     return Benchmark(finished.seconds, first_seconds, timed, kernels, peak, memory, *origin, seconds, recording)
+
+
+def _benchmark_of_another(call: Call, recording: Recording, seconds: float) -> Benchmark:
+    """Only another compiler's finished program can be run. Python is left out where it would take minutes."""
+    call()  # numba compiles at the first call
+    (finished,) = race([call], seconds)
+    others = race(_origin_call(recording), seconds) if recording.origin and finished.seconds < SLOWEST_IN_PYTHON else []
+    origin = (recording.origin.name, others[0].seconds) if recording.origin and others else (None, None)
+    return Benchmark(finished.seconds, finished.seconds, [], [], 0.0, 0, *origin, seconds, recording)
 
 
 def _origin_call(recording: Recording) -> list[Call]:
@@ -169,7 +183,9 @@ def _kernel_times(recording: Recording, runs: int, peak_flops: float) -> list[Ke
     for kernel, seconds in zip(executable.kernels, times.tolist(), strict=True):
         launch = by_ids.get(kernel.instruction.regions[0].parameter_ids, kernel.instruction)
         moved, flops = roofline.bytes_moved(launch), roofline.flops(launch.regions[0])
-        bandwidth = roofline.peak_bandwidth(moved, recording.options.threads)
+        bandwidth = getattr(executable, "peak_bandwidth", None) or roofline.peak_bandwidth(
+            moved, recording.options.threads
+        )
         share = min(1.0, max(moved / bandwidth, flops / peak_flops) / max(seconds, 1e-9))
         kernels.append(KernelTime(kernel.name, kernel.location, seconds, moved, flops, share, bandwidth))
     return kernels

@@ -15,19 +15,19 @@ from passlab.core.verify import verify
 from passlab.debugger.edges import edge_inputs
 from passlab.debugger.findings import SAME, Finding, compare
 from passlab.debugger.judge import SEVERITY, Difference, Verdict
-from passlab.debugger.native import check_native
-from passlab.debugger.origin import against_expected, against_origin
+from passlab.debugger.native import check_native, is_simulated
+from passlab.debugger.origin import Origin, against_expected, against_origin
 from passlab.debugger.progress import Progress
 from passlab.debugger.report import Report, Table, count
 from passlab.debugger.runs import MOST_LOOP_WORK, QUICK_LOOP_WORK, Run, evaluate, loop_work
 from passlab.debugger.snapshot import Snapshot
 from passlab.debugger.step import Step
-from passlab.debugger.values import Values
 
 if TYPE_CHECKING:
     from passlab.debugger.recording import Recording
 
 GIVEN = "the given inputs"
+SIMULATED = ". The CUDA code ran on the simulator, not on a GPU."
 
 
 @dataclass(repr=False)
@@ -60,6 +60,7 @@ class Check(Report):
     steps: list[StepCheck]
     source: StepCheck | None = None  # the first snapshot against the source and `expected=`, where there is either
     native: StepCheck | None = None  # the machine code against the last snapshot, where there is any
+    simulated: bool = False  # whether the simulator stood in for a GPU
 
     def __iter__(self) -> Iterator[StepCheck]:
         return (each for each in (self.source, *self.steps, self.native) if each)
@@ -78,12 +79,15 @@ class Check(Report):
     def headline(self) -> str:
         if wrong := self.first_wrong:
             place = "before the first pass" if wrong is self.source else "after the last pass, in the native code"
-            return f"Wrong {place if wrong in (self.source, self.native) else f'in {wrong.name}'}: {wrong.message}"
+            return (
+                f"Wrong {place if wrong in (self.source, self.native) else f'in {wrong.name}'}: {wrong.message}"
+                + SIMULATED * (self.simulated and wrong is self.native)
+            )
         verdicts = [each.verdict for each in self.steps]
         tally = ", ".join(f"{verdicts.count(each)} {each}" for each in SEVERITY if each in verdicts)
         unchecked = next((each for each in self if each.verdict == "unchecked"), None)
         opening = f"Not fully checked ({unchecked.name}: {unchecked.message})" if unchecked else "Right"
-        return f"{opening}: {count(len(verdicts), 'step')}{f', {tally}' if tally else ''}"
+        return f"{opening}: {count(len(verdicts), 'step')}{f', {tally}' if tally else ''}" + SIMULATED * self.simulated
 
     def tables(self) -> list[Table]:
         rows = [(each.name, each.verdict, f"{each.error:.3g}" if each.error else "", each.message) for each in self]
@@ -103,6 +107,8 @@ def check(
         checker.evaluate_steps(on, inputs, expected)
     if native and recording.lowered and not (until_wrong and checker.result.first_wrong):
         checker.run_natively(recording.lowered)
+    elif native and recording.machine_code and checker.last_runs and not (until_wrong and checker.result.first_wrong):
+        checker.result.native = _check_machine_code(recording.machine_code, *checker.last_runs[0])
     return checker.result
 
 
@@ -124,7 +130,7 @@ class _Checker:
         first = self.module_of(self.recording.first)
         run = evaluate(first, inputs, self.given, tick=self.tick) if isinstance(first, Module) else None
         if on == GIVEN:
-            self.given, self.result.source = run and _without_memory(run), _check_source(self.recording, run, expected)
+            self.given, self.result.source = run and run.without_memory(), _check_source(self.recording, run, expected)
         elif run is None or run.error:
             return  # the program itself does not accept these inputs
         if self.until_wrong and self.result.source and self.result.source.verdict == "wrong":
@@ -145,7 +151,7 @@ class _Checker:
                 self.steps, checks[at + 1 :] = self.steps[: at + 1], []
                 break
         if run:
-            self.last_runs.append((on, _without_memory(run)))
+            self.last_runs.append((on, run.without_memory()))
 
     def check_step(self, step: Step, run: Run | None, inputs: Sequence[np.ndarray]) -> tuple[Finding, Run | None]:
         if step.error:
@@ -168,6 +174,7 @@ class _Checker:
             is_inherited = latest is not None and (not step.changed or latest.verdict == "wrong")
             latest = self.native_check(step.after) if step.changed or latest is None else latest
             self.result.steps[at] = self.from_native(step, latest, is_inherited)
+        self.result.simulated = is_simulated(lowered, self.recording.options)
         self.result.native = latest or self.native_check(lowered)
 
     def native_check(self, module: Module) -> StepCheck:
@@ -197,10 +204,6 @@ class _Checker:
         return self.modules[snapshot]
 
 
-def _without_memory(run: Run) -> Run:
-    return dataclasses.replace(run, values=Values(), memory={}, launches={})
-
-
 def _check_source(recording: Recording, run: Run | None, expected: Any) -> StepCheck | None:
     findings: list[tuple[str, Finding | None]] = []
     if run is None or run.error:
@@ -217,6 +220,15 @@ def _check_source(recording: Recording, run: Run | None, expected: Any) -> StepC
             checks.append(StepCheck.of("source", finding, GIVEN, recording.args))
             checks[-1].message = f"against {name}{f', {checks[-1].message}' if checks[-1].message else ''}"
     return _worse(*checks) if checks else None
+
+
+def _check_machine_code(code: Origin, on: str, run: Run) -> StepCheck | None:
+    """Another compiler's own result against its last snapshot. XLA's code flushes denormals."""
+    again = evaluate(run.module.replace(flush_denormals=True), run.inputs, run)
+    finding = None if again.error else against_origin(again, code)
+    if finding and finding.difference:
+        finding = dataclasses.replace(finding, difference=finding.difference.reversed())
+    return finding and StepCheck.of("native", finding, on, run.inputs)
 
 
 def verify_or_say(module: Module) -> Module | Finding:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from passlab.compiler import Options, jit, runner
-from passlab.core.errors import Error, LimitError, UnsupportedError
+from passlab.core.errors import Error, KernelFault, LimitError, UnsupportedError
 from passlab.core.ir import Module, Region
 from passlab.core.op import OPS
 from passlab.debugger.findings import SAME, Finding, compare_whole
@@ -29,9 +30,15 @@ Outcome = dict[str, np.ndarray] | IndexError
 def check_native(lowered: Module, references: Sequence[Run], options: Options, progress: Progress) -> list[Finding]:
     """What the code does on the inputs of each run. The runs are of `lowered`, or of a snapshot shortly before it."""
     try:
-        if (lowered.target or options.target) != "cuda":
+        if (lowered.target or options.target) == "cuda":
+            # CUDA does not survive a fork, and code whose threads the evaluator faults must not reach a GPU.
+            simulate = is_simulated(lowered, options) or any(isinstance(run.error, KernelFault) for run in references)
+            outcomes = _outcomes(lowered, references, dataclasses.replace(options, simulate=simulate))
+        else:
             _warm_up()
-        outcomes = isolated(_outcomes, lowered, references, options, seconds=NATIVE_SECONDS, progress=progress)
+            outcomes = isolated(_outcomes, lowered, references, options, seconds=NATIVE_SECONDS, progress=progress)
+    except KernelFault as error:
+        return [Finding("wrong", problem=str(error))] * len(references)
     except ChildError as error:
         return [Finding("wrong", problem=f"the native code {error}")] * len(references)
     except (UnsupportedError, LimitError) as error:
@@ -39,6 +46,15 @@ def check_native(lowered: Module, references: Sequence[Run], options: Options, p
     except Error as error:
         return [Finding("wrong", problem=f"the back end failed: {error}")] * len(references)
     return [_judged(reference, outcome) for reference, outcome in zip(references, outcomes, strict=True)]
+
+
+def is_simulated(lowered: Module, options: Options) -> bool:
+    """Whether a check runs this code on the simulator, as it does for CUDA where there is no GPU."""
+    if (lowered.target or options.target) != "cuda":
+        return False
+    from passlab.backends.cuda import has_gpu
+
+    return bool(options.simulate) or not has_gpu()
 
 
 @functools.cache

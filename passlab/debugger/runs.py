@@ -6,7 +6,7 @@ import hashlib
 import math
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,12 +57,16 @@ class Run:
     calls: list[Call] = field(default_factory=list)
     turns: int = 0  # how often a loop's or a branch's region ran
     error: Exception | None = None
+    graph: Run | None = None  # the latest run at the graph level, without its inner values
     memory: dict[int, tuple[Instruction, Entries, Entries]] = field(default_factory=dict)  # by first result
     launches: dict[bytes, tuple[Region, Arrays]] = field(default_factory=dict)  # by what they read: what they wrote
 
     @property
     def turn_limit(self) -> int:
         return TURNS_FACTOR * self.turns + MIN_TURNS
+
+    def without_memory(self) -> Run:
+        return replace(self, values=Values(), memory={}, launches={})
 
     def remember(self, instruction: Instruction, values: Values, results: Entries) -> None:
         if instruction.results:
@@ -247,6 +251,7 @@ def evaluate(
         run.error = error
     # A loop that was recalled did not turn.
     run.calls, run.turns = machine.calls, max(machine.turns, earlier.turns if earlier and not run.error else 0)
+    run.graph = run.without_memory() if module.level == "graph" else earlier and earlier.graph
     return run
 
 
@@ -269,7 +274,7 @@ def loop_work(region: Region, in_loops: bool = False) -> int:
     if not in_loops and not is_lowered(region):
         return 0
     work = 0
-    for each in region.body:
+    for each in (each for each in region.body if each.op != "grid"):  # a grid's threads all take a turn at once
         turns = min(each.attrs.get("count") or math.inf, max(each.attrs["stop"], 0)) if "stop" in each.attrs else 1
         work += in_loops + int(turns) * max(
             (loop_work(inner, in_loops or each.op in LOOP_OPS) for inner in each.regions), default=0

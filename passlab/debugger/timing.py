@@ -49,11 +49,16 @@ class Timing:
 
 
 def call_of(executable: Executable, args: Sequence[np.ndarray]) -> Call:
+    if hasattr(executable, "timed_call"):  # a GPU's arguments are moved once, outside the time
+        call: Call = executable.timed_call(*args)
+        return call
     return functools.partial(getattr(executable, "entry", executable.run), *args)
 
 
 def race(calls: Sequence[Call], seconds: float) -> list[Timing]:
     """Time the calls in interleaved rounds, each round in another order."""
+    if not calls:
+        return []
     firsts = [_sample(call, 1) for call in calls]
     if sum(firsts) > 4 * seconds:
         more = SLOW_ROUNDS - 1 if max(firsts) < 2 * min(firsts) or sum(firsts) < 8 * seconds else 0

@@ -43,6 +43,8 @@ def sigmoid(x: np.ndarray) -> Any:
 
 
 def power(x: np.ndarray, y: np.ndarray) -> Any:
+    if x.dtype.kind in "iu":  # a negative exponent gives the true power, truncated
+        return np.where((y < 0) & (abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
     # A square is one multiply, as it is in NumPy, so the rewrite of one into the other is exact.
     return np.where(y == 2, multiply(x, x), np.power(widen(x), widen(y)))
 
@@ -86,8 +88,11 @@ def fma(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> Any:
     if a.itemsize > 8:
         return a * b + c
     if a.itemsize < 8:
-        exact = _add_to_odd(widen(a) * widen(b), widen(c))
-        return round_to(exact, a.dtype) if is_narrow_float(a.dtype) else exact
+        terms = widen(a) * widen(b), widen(c)
+        total = np.asarray(terms[0] + terms[1])
+        doubtful = total.view(np.int64) & (1 << 28) - 1 == 0  # only such a sum can be mistaken for a tie
+        total[doubtful] = _add_to_odd(*(np.broadcast_to(each, total.shape)[doubtful] for each in terms))
+        return round_to(total, a.dtype) if is_narrow_float(a.dtype) else total
     a, b, c = np.broadcast_arrays(a, b, c)
     product, product_error = _two_product(a, b)
     total, total_error = _two_sum(c, product)

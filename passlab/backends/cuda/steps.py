@@ -1,0 +1,121 @@
+"""One call of a program: the host walks its steps, and queues their work on the device.
+
+It waits for the device only where it must see a value: at a branch, a loop's test, a callback or an index check.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from passlab.backends.cuda.device import Device, as_bytes
+from passlab.backends.cuda.kernels import Kernel
+from passlab.backends.cuda.source import Source
+from passlab.core.buffers import OUT, Buffers
+from passlab.core.errors import UnsupportedError
+from passlab.core.evaluate import Machine
+from passlab.core.ir import Instruction, Region
+from passlab.core.ops.buffers import run_invoke
+from passlab.core.types import Type
+
+if TYPE_CHECKING:
+    from passlab.backends.cuda.executable import Layout
+
+Launcher = Callable[[Kernel, Source, tuple[int, ...]], None]
+NAMING = frozenset({"alloc", "dealloc", "view", "constant", "external", "weight"})  # their memory has its place already
+
+
+def upload(device: Device, address: int, array: np.ndarray) -> None:
+    if array.size:
+        device.upload(address, as_bytes(array))
+
+
+def download(device: Device, address: int, type: Type) -> np.ndarray:
+    array = np.empty(type.shape, type.dtype)
+    if array.size:
+        device.download(address, as_bytes(array))
+    return array
+
+
+class Call:
+    def __init__(
+        self, device: Device, layout: Layout, roots: dict[int, int], arena: int, launcher: Launcher, seed: int | None
+    ) -> None:
+        self.device, self.layout, self.launcher, self.seed = device, layout, launcher, seed
+        self.buffers: Buffers = layout.buffers
+        self.roots = {root: arena + offset for root, offset in layout.offsets.items()} | roots
+        self.scratch, self.status = arena + layout.scratch, arena + layout.status
+        self.is_unchecked = False  # whether a kernel that checks indices has run since the flags were read
+        self.random: Machine | None = None
+
+    def address(self, id: int) -> int:
+        root, offset, _ = self.buffers.spans[id]
+        return self.roots[root] + offset
+
+    def run(self, region: Region) -> None:
+        for step in region.body:
+            if step.op not in NAMING:
+                if not hasattr(self, f"_{step.op}"):
+                    raise UnsupportedError(f"the CUDA back end cannot run {step.op}, from {step.location}")
+                getattr(self, f"_{step.op}")(step)
+
+    def raise_if_failed(self) -> None:
+        if self.is_unchecked:
+            flags, self.is_unchecked = download(self.device, self.status, self.layout.status_type), False
+            if flags.any():
+                raise self.layout.checking[flags.argmax()].failure()
+
+    def copy(self, source: int, target: int, size: int) -> None:
+        if not size or source == target:
+            return
+        if abs(source - target) < size:
+            aside = self.device.allocate(size)
+            self.device.copy(source, aside.address, size)
+            source = aside.address
+        self.device.copy(source, target, size)
+
+    def _read(self, id: int) -> np.ndarray:
+        self.raise_if_failed()
+        return download(self.device, self.address(id), self.layout.type_of(id))
+
+    def _launch(self, launch: Instruction) -> None:
+        kernel = self.layout.kernel_of(launch)
+        places = dict(zip(launch.regions[0].parameter_ids, map(self.address, launch.args), strict=True))
+        places |= {id: self.scratch + offset for id, offset in kernel.scratch.items()}
+        for grid in kernel.grids:
+            status = [self.status + 4 * self.layout.checking.index(kernel)] if grid.can_fail else []
+            self.is_unchecked |= grid.can_fail
+            self.launcher(kernel, grid.source, (*map(places.__getitem__, grid.buffers), *status))
+
+    def _copy(self, copy: Instruction) -> None:
+        source, target = copy.args
+        self.copy(self.address(source), self.address(target), self.buffers.spans[source].bytes)
+
+    def _swap(self, swap: Instruction) -> None:
+        one, other = map(self.buffers.root, swap.args)
+        self.roots[one], self.roots[other] = self.roots[other], self.roots[one]
+
+    def _seed(self, seed: Instruction) -> None:
+        self.random = self.random or Machine(seed=self.seed)
+        with np.errstate(over="ignore"):
+            upload(self.device, self.address(seed.results[0]), *self.random.compute(seed, ()))
+
+    def _invoke(self, invoke: Instruction) -> None:
+        arrays = list(map(self._read, invoke.args))
+        self.raise_if_failed()
+        run_invoke(*arrays, **invoke.attrs)
+        for id, array, mode in zip(invoke.args, arrays, invoke.attrs["modes"], strict=True):
+            if mode == OUT:
+                upload(self.device, self.address(id), array)
+
+    def _cond(self, branch: Instruction) -> None:
+        self.run(branch.regions[0 if self._read(branch.args[0]) else 1])
+
+    def _while(self, loop: Instruction) -> None:
+        test, body = loop.regions
+        self.run(test)
+        while self._read(test.outputs[0]):
+            self.run(body)
+            self.run(test)

@@ -1,0 +1,70 @@
+"""Calls whose arguments are on a GPU. They are traced on copies in NumPy, and then run on the arrays themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from passlab.backends.cuda.arrays import DeviceArray, borrowed
+from passlab.compiler import calls
+from passlab.frontends.source import Arguments, Source
+from passlab.frontends.trees import flatten
+
+if TYPE_CHECKING:
+    from passlab.compiler.jitted import Specialisation
+
+MAX_KNOWN = 256
+
+
+class DeviceCalls:
+    def __init__(self, source: Source, specialise: Callable[..., Specialisation]) -> None:
+        self.source, self.specialise = source, specialise
+        self.known: dict[Hashable, tuple[Specialisation, list[Any]]] = {}  # with the leaves that count by identity
+
+    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        """The result, or `NotImplemented` if no argument is on a GPU."""
+        given, tree = flatten((args, kwargs))
+        leaves = list(map(borrowed, given))
+        if not any(isinstance(leaf, DeviceArray) for leaf in leaves):
+            return NotImplemented
+        key = (
+            tree,
+            *((leaf.shape, leaf.dtype) if isinstance(leaf, DeviceArray) else calls.signature(leaf) for leaf in leaves),
+        )
+        found, _ = self.known.get(key, (None, None))
+        if (
+            found is None
+            or found.is_stale()
+            or any(isinstance(leaves[at], DeviceArray) for at in found.pinned)
+            or (found.pinned != calls.pinned_values(found.traced, leaves))
+        ):
+            copies = [leaf.copy_to_host() if isinstance(leaf, DeviceArray) else leaf for leaf in leaves]
+            call: Arguments = self.source.accept_call(*tree.build(copies))
+            found, accepted = self.specialise(*call), flatten(call)[0]
+            if len(accepted) == len(leaves):  # or else a model made one array of a list
+                self._remember(key, found, leaves)
+            originals = dict(zip(map(id, copies), leaves, strict=True))
+            leaves = [originals.get(id(leaf), leaf) for leaf in accepted]
+        types = found.traced.module.body.parameter_types
+        inputs = [
+            leaves[at] if isinstance(leaves[at], DeviceArray) else np.asarray(leaves[at], type.dtype)
+            for at, type in zip(found.traced.inputs, types, strict=True)
+        ]
+        return found.traced.result(found.executable.run(*inputs))
+
+    def _remember(self, key: Hashable, found: Specialisation, leaves: list[Any]) -> None:
+        if len(self.known) >= MAX_KNOWN:
+            self.known.clear()
+        self.known[key] = found, [leaf for leaf in leaves if not (calls.is_data(leaf) or isinstance(leaf, DeviceArray))]
+
+
+def on_host(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
+    """The same call, with copies in NumPy of the arrays that are on a GPU."""
+    given, tree = flatten((args, kwargs))
+    leaves = list(map(borrowed, given))
+    if not any(isinstance(leaf, DeviceArray) for leaf in leaves):
+        return args, dict(kwargs)
+    call: Arguments = tree.build(leaf.copy_to_host() if isinstance(leaf, DeviceArray) else leaf for leaf in leaves)
+    return call
