@@ -109,7 +109,8 @@ def summary(rows: list[dict[str, Any]]) -> str:
         return "nothing was compared"
     worst = min(timed, key=lambda row: row["speedup"])
     mean = statistics.geometric_mean(row["speedup"] for row in timed)
-    text = f"{len(timed)} of {len(rows)} programs: {mean:.2f}x the fastest peer, worst {worst['speedup']:.2f}x ({worst['name']})"
+    text = f"{len(timed)} of {len(rows)} programs: {mean:.2f}x the fastest peer, "
+    text += f"worst {worst['speedup']:.2f}x ({worst['name']})"
     if both := [row["first"] for row in timed if "jax" in row["first"]]:
         ours, theirs = (1e3 * statistics.median(each[engine] for each in both) for engine in ("passlab", "jax"))
         text += f"\nmedian time to the first result: {ours:.0f} ms, and {theirs:.0f} ms for jax.jit"

@@ -16,7 +16,7 @@ Maker = Callable[[np.random.Generator], np.ndarray]
 class Program:
     """`formula(xp, *arrays)` serves every library that has no spelling of its own here.
 
-    A spelling of `False` leaves the library out. Each of the others takes its library's module first, as `formula` does.
+    A spelling of `False` leaves the library out. Any other takes its library's module first.
     """
 
     name: str

@@ -1,5 +1,6 @@
 """Types, the IR, its ops and evaluator, and the machinery of passes. Everything else builds on this."""
 
+from passlab.core.composite import composite
 from passlab.core.errors import Error, KernelFault, LimitError, ParseError, PassError, UnsupportedError, VerifyError
 from passlab.core.graph import Graph, constant, current_graph, emit, full
 from passlab.core.ir import Instruction, Location, Module, Node, Region
@@ -16,4 +17,3 @@ from passlab.core.rebuild import Rebuilder
 from passlab.core.rewrite import Decline, Rule, decline, rewriting, rule, rule_pass
 from passlab.core.types import Quantization, Type, tensor
 from passlab.core.value import Value
-from passlab.core.composite import composite

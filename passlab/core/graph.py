@@ -129,7 +129,7 @@ class Graph:
     def copied(
         self, instruction: Instruction, ids: dict[int, int], moves: Mapping[Location, Location] = {}
     ) -> Instruction:
-        """A copy with new ids, which are added to `ids`, the map that its operands go through. `moves` maps locations."""
+        """A copy with new ids, which are added to `ids`. Its operands go through that, and locations through `moves`."""
         regions = []
         for region in instruction.regions:
             parameters = tuple(self.copied(each, ids, moves) for each in region.parameters)

@@ -97,7 +97,8 @@ class Type(NamedTuple):
         quant = f"<{self.quant.scale!r}, {self.quant.offset}>" if self.quant else ""
         return f"{SHORT_NAMES[self.dtype]}{quant}[{','.join(map(str, self.shape))}]"
 
-    __repr__ = __str__
+    def __repr__(self) -> str:
+        return str(self)
 
 
 def tensor(dtype: Any, shape: Iterable[int] = (), quant: Quantization | None = None) -> Type:

@@ -16,6 +16,11 @@ MAX_NODES = 1_000_000
 MODULE_CHECKS: list[Callable[[Module], None]] = []
 
 
+def check_size(nodes: int, depth: int) -> None:
+    if nodes > MAX_NODES or depth > MAX_NESTING:
+        raise LimitError(f"a module may have {MAX_NODES:,} nodes, nested {MAX_NESTING} deep")
+
+
 def verify(module: Module) -> None:
     """Raise a `VerifyError` that names the first node at fault, if there is one."""
     require(module.level in LEVELS, f"the level is one of {', '.join(LEVELS)}, not {module.level!r}")
@@ -37,8 +42,7 @@ class _Verifier:
         self.defined: set[int] = set()
 
     def region(self, region: Region, visible: dict[int, Type], enclosing: tuple[str, ...]) -> None:
-        if len(enclosing) > MAX_NESTING or len(self.defined) + len(region.body) > MAX_NODES:
-            raise LimitError(f"a module may have {MAX_NODES:,} nodes, nested {MAX_NESTING} deep")
+        check_size(len(self.defined) + len(region.body), len(enclosing))
         for position, instruction in enumerate(region.parameters + region.body):
             try:
                 require((instruction.op == "parameter") == (position < len(region.parameters)), "misplaced parameter")

@@ -1,4 +1,4 @@
-"""The matmul template, Winograd, attention and layouts: each plan is taken, and is right natively and on the evaluator."""
+"""The matmul template, Winograd, attention and layouts: each plan is taken, and its result is right."""
 
 import numpy as np
 import pytest

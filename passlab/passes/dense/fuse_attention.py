@@ -74,7 +74,10 @@ def _in_blocks(node: Node, target: Target) -> tuple[Value, ...] | Decline:
     block, row = fresh_name("block", writer.taken), fresh_name("query", writer.taken)
     batch = {name: count for name, count in outer.items() if name not in queries} | {block: blocks(found[0].m, size)}
     used = {
-        id for each in found for statement in each.left.statements + each.epilogue.statements for id in statement.uses
+        id
+        for each in found
+        for statement in (*each.left.statements, *each.epilogue.statements)
+        for id in statement.uses
     }
     scratch = {
         each.results[0]: each.types[0] for each in body_of(stage) if each.op == "scratch" and each.results[0] in used

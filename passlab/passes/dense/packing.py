@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from passlab.core import Value, emit, tensor
@@ -22,7 +23,8 @@ Right = Callable[[Point, Index, Index], Value]  # at a point of the batch and in
 CACHE_LINE = 64
 
 
-class Panels(NamedTuple):
+@dataclass(frozen=True)
+class Panels:
     """A packed right factor. Calling it loads an element."""
 
     writer: Writer
@@ -134,7 +136,9 @@ def windows_of(product: Product) -> list[Window]:
 def packed_left(writer: Writer, product: Product, outer: Sizes) -> Left:
     """The left factor with its padding, conversions and other work done once. A window's overlap is not copied."""
     sizes = {
-        name: size for name, size in (outer | product.rows | product.inner).items() if name in product.left.variables
+        name: size
+        for name, size in {**outer, **product.rows, **product.inner}.items()
+        if name in product.left.variables
     }
     windows = windows_of(product)
     for window in windows:

@@ -1,7 +1,8 @@
 """Give each matmul and convolution the loops of the matmul template.
 
     stage(i, j) { contract(k) { a[i, k] * b[k, j] } }
-    ->  p = pack(b);  stage(block, panel) { stage(row: 6, lane: 64, tile) { contract(k) { a[.., k] * p[panel, k, lane] } } }
+    ->  p = pack(b)
+        stage(block, panel) { stage(row: 6, lane: 64, tile) { contract(k) { a[.., k] * p[panel, k, lane] } } }
 
 A tile of the result stays in registers while the inner axes run, and the epilogue works on it there. The right
 factor is packed into panels, so that a tile reads it in order. The tile's size comes from the target's registers,

@@ -1,8 +1,9 @@
 """Compute a 3x3 or 5x5 convolution by Winograd's method, with up to four times fewer multiplications.
 
-The image is cut into patches of 6x6 pixels, each of which gives 4x4 results (2x2 for a 5x5 filter; patches are
-4x4 where the filters outweigh the image). Patches and filters are transformed, multiplied as 36 independent matrix products, and
-transformed back. The error stays within the bound for a convolution, but the bits differ from the direct sum's.
+The image is cut into patches of 6x6 pixels, each of which gives 4x4 results, or 2x2 for a 5x5 filter. Patches and
+filters are transformed, multiplied as 36 independent matrix products, and transformed back. Where the filters
+outweigh the image, the patches are 4x4. The error stays within the bound for a convolution, but the bits differ
+from the direct sum's.
 
 The transform would spread a NaN or an infinity over its patch, so such a patch is computed again directly.
 """
@@ -17,7 +18,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from passlab.core import Decline, Node, Value, current_graph, emit, fma, rule, rule_pass, tensor
+from passlab.core import Decline, Node, Type, Value, current_graph, emit, fma, rule, rule_pass, tensor
 from passlab.core.combiners import as_combiner
 from passlab.core.index import Index
 from passlab.core.ops import kernel as ops
@@ -151,7 +152,7 @@ class _Convolution:
             {"patch": count, "channel": self.channels}, element, tile={"channel": self.lanes}, parallel=parallel
         )
 
-    def planes_of(self, patches: int, width: int) -> object:
+    def planes_of(self, patches: int, width: int) -> Type:
         # One more vector keeps the planes of a patch out of each other's cache sets.
         return tensor(self.product.dtype, (self.planes, patches * width + self.lanes))
 

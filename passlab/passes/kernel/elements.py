@@ -94,11 +94,12 @@ class Elements:
             number = int(value.constant)
             return Index.of(min(max(number, 0), size - 1) if size else max(min(number, 1 << 48), -1))
         if value.dtype == np.uint64:
-            value = np.minimum(value, np.iinfo(np.int64).max)
+            value = emit("minimum", value, constant(np.iinfo(np.int64).max, np.uint64))
         value, name = value.astype(np.int64), f"_{len(self.dynamic)}"
-        self.dynamic[name] = np.minimum(np.maximum(value, 0), size - 1) if size else value
         if size:
+            value = emit("minimum", emit("maximum", value, constant(0, np.int64)), constant(size - 1, np.int64))
             self.ranges[name] = size
+        self.dynamic[name] = value
         return Index.of(name)
 
     def access(
@@ -247,7 +248,7 @@ class Elements:
         if type.dtype != bool:
             return self.loop(sizes, lambda at: [each.astype(type.dtype) for each in factors(at)], op="contract")
         any_of = (as_combiner("logical_or"),)
-        return self.loop(sizes, lambda indices: np.logical_and(*factors(indices)), combiners=any_of)
+        return self.loop(sizes, lambda indices: emit("logical_and", *factors(indices)), combiners=any_of)
 
     def _matmul(self, node: Instruction, place: Place) -> Value:
         (a, b), (*batch, row, column) = node.args, place.indices

@@ -33,7 +33,7 @@ MAX_DEPTH = 100  # a longer chain is cut, which keeps kernels small and compile 
 class Read(NamedTuple):
     """One way in which a kernel reads a value."""
 
-    count: int  # elements
+    elements: int
     depth: int  # nodes between the value and the kernel's result
     in_order: bool  # only elementwise ops and reshapes lie between them
     part: int = 0  # of a concatenation, each of which is a stage of its own
@@ -148,7 +148,7 @@ class _Placer:
             return "its kernels would grow too large"
         if op in VIEWS:
             return None
-        repeats = sum(read.count for read in reads.values()) / max(size, 1)
+        repeats = sum(read.elements for read in reads.values()) / max(size, 1)
         if op in LOOPS:
             return self._reason_for_own_loop(instruction, reads, repeats)
         cost = self.costs[instruction.results[0]]
@@ -191,7 +191,7 @@ class _Placer:
             # The operands of a reduction with several results are read at one index.
             step = name if op == "reduce" else (name, position)
             for (root, path), read in reads.items():
-                count = read.count * terms if self.shape(arg) or same_place else 1
+                count = read.elements * terms if self.shape(arg) or same_place else 1
                 if op in WHOLE_ARRAY:
                     count = size
                 elif op == "pad" or (op == "gather" and position):
