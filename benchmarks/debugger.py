@@ -1,6 +1,6 @@
 """What the debugger costs, and how well it finds planted faults.
 
-python benchmarks/debugger.py [overhead] [blame] [slowdown] [noise] [planted]     (the default: all of these)
+python benchmarks/debugger.py [overhead] [blame] [slowdown] [noise] [planted] [alarms]   (the default: all of these)
 python benchmarks/debugger.py stock --programs 100000     random programs on the stock pipeline
 python benchmarks/debugger.py reader --seconds 600        damaged .passlab files
 python benchmarks/debugger.py model --model resnet50.onnx
@@ -22,6 +22,7 @@ from passlab.debugger.recording import Recording
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "debugger"))
 
 from damaged_recordings import damaged, read_through
+from ill_conditioned import ill_conditioned_program
 from planted_faults import FAULTS, X, is_all
 
 LARGE = np.random.default_rng(0).standard_normal((256, 1000)).astype(np.float32)
@@ -57,7 +58,9 @@ def overhead(args):
             ],
             axis=0,
         )
-        print(f"recording {function.__name__}: the passes take {recorded * 1e3:.1f} ms, and {plain * 1e3:.1f} ms without ({recorded / plain - 1:+.0%})")
+        print(
+            f"recording {function.__name__}: the passes take {recorded * 1e3:.1f} ms, and {plain * 1e3:.1f} ms without ({recorded / plain - 1:+.0%})"
+        )
 
 
 def blame(args):
@@ -69,7 +72,9 @@ def blame(args):
     recording = pl.debug(chain, X, pipeline=pl.pipeline("cpu").insert(one_wrong, before="fold-constants"))
     seconds, found = timed(recording.blame)
     rewrites = len(found.step.rewrites)
-    print(f"blame on {len(recording.module.nodes):,} nodes: {seconds:.2f} s to find one of {rewrites} rewrites of {found.rule}")
+    print(
+        f"blame on {len(recording.module.nodes):,} nodes: {seconds:.2f} s to find one of {rewrites} rewrites of {found.rule}"
+    )
 
 
 def slowdown(args):
@@ -84,7 +89,9 @@ def slowdown(args):
 
 def noise(args):
     verdicts = [pl.debug(softmax, LARGE).compare(pl.debug(softmax, LARGE)).verdict for _ in range(20)]
-    print(f"a pipeline against itself: {sum(each != 'within noise' for each in verdicts)} of 20 are called a difference")
+    print(
+        f"a pipeline against itself: {sum(each != 'within noise' for each in verdicts)} of 20 are called a difference"
+    )
 
 
 def planted(args):
@@ -96,12 +103,25 @@ def planted(args):
         if step == name:
             times[name] = seconds
     quick = sum(each <= 60 for each in times.values())
-    print(f"pl.fuzz finds and reduces {quick} of {len(FAULTS)} planted faults within a minute each; the median is {np.median(list(times.values())):.1f} s")
+    print(
+        f"pl.fuzz finds and reduces {quick} of {len(FAULTS)} planted faults within a minute each; the median is {np.median(list(times.values())):.1f} s"
+    )
 
 
 def stock(args):
     seconds, found = timed(lambda: pl.fuzz(seed=args.seed, programs=args.programs, seconds=np.inf))
-    print(f"{args.programs:,} random programs in {seconds:.0f} s:", f"\n{found.module}\n{found.blame()}" if found else "no fault")
+    print(
+        f"{args.programs:,} random programs in {seconds:.0f} s:",
+        f"\n{found.module}\n{found.blame()}" if found else "no fault",
+    )
+
+
+def alarms(args):
+    programs = map(ill_conditioned_program, range(args.seed, args.seed + args.programs))
+    alarming = [text for program, text, arrays in programs if not pl.debug(program, *arrays).check().ok]
+    print(
+        f"{len(alarming)} of {args.programs} ill-conditioned NumPy programs are not called right", *alarming, sep="\n"
+    )
 
 
 def reader(args):
@@ -123,9 +143,9 @@ def model(args):
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (overhead, blame, slowdown, noise, planted, stock, reader, model)}
+    parts = {each.__name__: each for each in (overhead, blame, slowdown, noise, planted, alarms, stock, reader, model)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=list(parts)[:5])
+    parser.add_argument("parts", nargs="*", default=list(parts)[:6])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--programs", type=int, default=500)
     parser.add_argument("--seconds", type=float, default=60)

@@ -35,7 +35,10 @@ def parser() -> argparse.ArgumentParser:
 
     program = argparse.ArgumentParser(add_help=False, parents=[passes])
     option = program.add_argument
-    option("source", help="a .plir, .onnx, .hlo or .passlab file, FILE.py:FUNCTION, or - for IR text on standard input")
+    option(
+        "source",
+        help="a .plir, .onnx, .hlo, .ll or .passlab file, a dump of XLA's, FILE.py:FUNCTION, or - for IR text on standard input",
+    )
     option(
         "--shape",
         action="append",
@@ -50,6 +53,7 @@ def parser() -> argparse.ArgumentParser:
         "inputs", nargs="*", help=".npy and .npz files, or types such as f32[8,64] for random arrays (default: random)"
     )
     option("--seed", type=int, default=0, help="for random inputs")
+    option("--module", metavar="NAME", help="which module of a folder that XLA dumped to")
 
     checking = argparse.ArgumentParser(add_help=False, parents=[call])
     checking.add_argument(

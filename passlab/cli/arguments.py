@@ -99,7 +99,7 @@ def source_of(text: str) -> Any:
 
 
 def is_recording(text: str) -> bool:
-    return text.lower().endswith(".passlab") or Path(text).is_dir()
+    return text.lower().endswith((".passlab", ".ll")) or Path(text).is_dir()
 
 
 def read_arrays(file: str) -> np.ndarray | dict[str, np.ndarray]:
@@ -161,5 +161,5 @@ def recording_of(args: argparse.Namespace) -> Recording:
         source, inputs, options = call_of(args)
         return pl.debug(source, *inputs, **options)
     pipeline, options = pipeline_of(args), options_of(args)
-    recording = pl.open(args.source, *inputs_of(args))
+    recording = pl.open(args.source, *inputs_of(args), **({"module": args.module} if args.module else {}))
     return recording.rerun(pipeline, **options) if pipeline is not None or options else recording

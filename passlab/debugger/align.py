@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from passlab.debugger.snapshot import same_attrs
 
 NEAR = 1e-2  # of a value's largest element
 MAX_CANDIDATES = 8
+MAX_LOOK_AHEAD = 64  # nodes
 
 
 class Alignment:
@@ -29,8 +30,12 @@ class Alignment:
         self.next_id = max(old.module.next_id, new.module.next_id)
         self.taken: set[tuple[int, ...]] = set()
         self.strays: list[Instruction] = []  # old nodes whose namesakes have other values
+        self.origins: list[Instruction] = []  # those whose namesakes are another op, or have operands that are right
         self.old_uses, self.new_uses = _uses(old.module), _uses(new.module)
+        self.positions = {each.results: at for at, each in enumerate(new.module.body.body)}
         self.by_name = {name: id for id, name in old.module.names.items()}
+        # Two texts that were read one by one have equal ids by chance, which their names give away.
+        self.ids_agree = all(old.module.names.get(id, name) == name for id, name in new.module.names.items())
         body = self._region(old.module.body, new.module.body, is_top=True)
         self.module = new.module.replace(body=body, next_id=self.next_id)
 
@@ -40,7 +45,31 @@ class Alignment:
         for instruction in reversed(self.old.module.body.body):
             if not needed.isdisjoint(instruction.results):
                 needed.update(instruction.uses)
-        return next((Node(self.old.module, each) for each in self.strays if each.results[0] in needed), None)
+        owners = [each for each in self.old.module.body.body if each.regions and not needed.isdisjoint(each.results)]
+        rebuilt = [each for each in owners if each.results not in self.taken or (node and each is node.instruction)]
+        # The surest evidence comes first.
+        suspects = chain(
+            (
+                each
+                for each in self.origins
+                if each.results[0] in needed and not each.regions and each.results not in self.taken
+            ),
+            self._changed_inside(rebuilt),
+            (each for each in self.strays if each.results[0] in needed and each.results not in self.taken),
+        )
+        return next((Node(self.old.module, each) for each in suspects), node)
+
+    def _changed_inside(self, owners: list[Instruction]) -> Iterator[Instruction]:
+        """No values are kept from inside a loop or a branch, so this goes by the names that a file gave its nodes."""
+        news = {each.location.name: each for each in self.new.module.body.walk() if each.location.name}
+        olds = {each.location.name: each for owner in owners for region in owner.regions for each in region.walk()}
+        pairs = [(old, news[name]) for name, old in olds.items() if name in news and old.op != "parameter"]
+        yield from (old for old, new in pairs if old.op != new.op or not same_attrs(old, new))
+
+        def operands(instruction: Instruction, module: Module) -> list[str | None]:
+            return [module.definition(arg).location.name for arg in instruction.args]
+
+        yield from (old for old, new in pairs if operands(old, self.old.module) != operands(new, self.new.module))
 
     def _region(self, old: Region | None, new: Region, is_top: bool = False) -> Region:
         if old is not None and old.parameter_types != new.parameter_types:
@@ -67,27 +96,41 @@ class Alignment:
                 del index[key][results]
             return (each for each in index[key].values() if each.types == new.types and each.results not in self.taken)
 
-        namesake = self.by_name.get(self.new.module.names.get(new.results[0], ""), new.results[0])
+        namesake = self.by_name.get(
+            self.new.module.names.get(new.results[0], ""), new.results[0] if self.ids_agree else -1
+        )
         namesakes = list(free((namesake, *new.results[1:])))
         built = new.op, tuple(self.ids[arg] for arg in new.args)
         alike = [each for each in namesakes if each[:2] == built and same_attrs(each, new)]
         alike = alike or list(islice((each for each in free(built) if same_attrs(each, new)), MAX_CANDIDATES))
+        if is_top and namesakes and namesakes[0].op != new.op:
+            self.origins += [each for each in namesakes if self._distance(each, new) > NEAR]
         if alike and not (new.regions and is_top and new.is_pure):
             return alike[0]
         roles = self._roles(new, self.new_uses)
         in_role = [each for each in namesakes if not roles.isdisjoint(self._roles(each, self.old_uses))]
         if not is_top:
-            return in_role[0] if in_role and keeps_ids else None
+            return in_role[0] if in_role and keeps_ids and self.ids_agree else None
         candidates = (
             alike + in_role + [each for role in sorted(roles, key=str) for each in islice(free(role), MAX_CANDIDATES)]
         )
         distances = [self._distance(each, new) for each in candidates]
         if distances and min(distances) <= NEAR:
-            return candidates[int(np.argmin(distances))]
+            nearest = candidates[int(np.argmin(distances))]
+            if min(distances) == 0 or not self._has_nearer(nearest, new, min(distances)):
+                return nearest
         if alike and alike[0] in namesakes:
             return alike[0]
+        has_right_operands = all(arg < self.old.module.next_id for arg in built[1])
+        self.origins += (namesakes or [each for each in candidates if each.args == built[1]]) * has_right_operands
         self.strays += (namesakes + candidates)[:1]
         return None
+
+    def _has_nearer(self, old: Instruction, new: Instruction, distance: float) -> bool:
+        """Whether a later node has a better claim: the first terms of a formula may already be near its value."""
+        later = islice(self.new.module.body.body, self.positions[new.results] + 1, None)
+        rivals = (each for each in islice(later, MAX_LOOK_AHEAD) if each.types == old.types)
+        return any(self._distance(old, each) < distance for each in rivals)
 
     def _roles(self, instruction: Instruction, uses: dict[int, set[Hashable]]) -> set[Hashable]:
         return {(instruction.types, at, use) for at, id in enumerate(instruction.results) for use in uses.get(id, ())}

@@ -18,7 +18,7 @@ from passlab.debugger.judge import Difference
 from passlab.debugger.progress import Progress
 from passlab.debugger.report import Report, Table
 from passlab.debugger.runs import Run, evaluate
-from passlab.debugger.snapshot import same_region
+from passlab.debugger.snapshot import Line, ModuleSnapshot, same_region
 from passlab.debugger.step import Step
 
 if TYPE_CHECKING:
@@ -39,12 +39,18 @@ class Culprit(Report):
     def headline(self) -> str:
         return self.message
 
+    @property
+    def shown_line(self) -> Line | None:
+        """In another compiler's program, the node's own line."""
+        lines = () if isinstance(self.step.old, ModuleSnapshot) else self.step.old.lines
+        return next((each for each in lines if each.key.lstrip("%") == self.location.name), None)
+
     def facts(self) -> list[tuple[str, str]]:
         file, line, _ = self.location
         return [
             ("step", self.step.name if self.step.index is None else f"{self.step.index}: {self.step.name}"),
             ("rule", self.rule + (f" ({self.rewrite.kind})" if self.rewrite else "")),
-            ("node", str(self.node or "")),
+            ("node", self.shown_line.text.strip() if self.shown_line else str(self.node or "")),
             ("from", str(self.location) if self.location != NOWHERE else ""),
             ("line", linecache.getline(file, line).strip() if file and line and self.step.live else ""),
         ]

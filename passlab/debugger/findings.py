@@ -8,7 +8,7 @@ ever looked at. Where values cannot be paired, as among buffers, whole runs are 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +21,7 @@ from passlab.core.numerics import REWRITE_SLACK
 from passlab.core.op import OPS
 from passlab.core.text.printer import format_value
 from passlab.debugger.align import Alignment
-from passlab.debugger.judge import Difference, Expression, Tolerance, Verdict, judge, worst
+from passlab.debugger.judge import Difference, Expression, Shaker, Tolerance, Verdict, judge
 from passlab.debugger.pairing import Cone, Pair, Pairing
 from passlab.debugger.runs import Rehearsal, Run, all_same, evaluate
 from passlab.debugger.shaking import CONTRACTION_ULPS, Shake, Shaken, Wide, hides_roundings
@@ -41,6 +41,17 @@ class Finding:
 SAME = Finding("same")
 
 
+def worst_finding(findings: Iterable[Finding]) -> Finding:
+    """The first that is wrong, or else the one with the largest error."""
+    worst = SAME
+    for each in findings:
+        if each.verdict == "wrong":
+            return each
+        if each.difference and (not worst.difference or each.difference.error > worst.difference.error):
+            worst = each
+    return worst
+
+
 def compare(
     old: Run, after: Module, rewrites: Sequence[Rewrite], tick: Callable[[], None] = lambda: None
 ) -> tuple[Finding, Run]:
@@ -57,7 +68,7 @@ def compare(
         new = evaluate(after, old.inputs, old, tick=tick)
         alignment = Alignment(old, new)
         local = _Comparison(old, alignment.module, (), tick).finding()
-        if local and local.verdict == "wrong" and alignment.first_stray(local.node):
+        if local and local.verdict == "wrong":
             local = Finding("wrong", local.difference, local.problem, node=alignment.first_stray(local.node))
     if local and (local.verdict == "wrong" or (local.verdict == "rounding" and not _is_endless(new))):
         return local, new
@@ -71,14 +82,21 @@ def compare_whole(old: Run, observed: Mapping[str, np.ndarray], rewrites: Sequen
     if forms := _mismatch(old.observed, observed):
         return Finding("wrong", problem=forms, suspects=rewrites)
 
-    def shaken(trial: int) -> list[np.ndarray]:
-        return list(Shaken(old.module, old, shake, trial).observe(old.inputs).values())
-
-    expands = any(map(hides_roundings, old.module.body.walk()))
-    expression = Expression(list(old.observed), list(old.observed.values()), None, shaken, expands)
+    shakers = [_whole_shaker(old, shake)]
+    if old.graph and old.graph.module is not old.module and not _mismatch(old.graph.observed, observed):
+        # Kernels are shaken only at their sums. The graph also shows how later roundings may fall when a sum moves.
+        shakers.append(_whole_shaker(old.graph, shake))
+    expression = Expression(list(old.observed), list(old.observed.values()), None, shakers, is_long=True)
     tolerance = _tolerance(rewrites, old.module, own_limit=False)
     difference = judge(expression, [observed[label] for label in old.observed], tolerance)
     return Finding(difference.verdict, difference, suspects=rewrites) if difference else SAME
+
+
+def _whole_shaker(run: Run, shake: Shake) -> Shaker:
+    def trial(number: int) -> list[np.ndarray]:
+        return list(Shaken(run.module, run, shake, number).observe(run.inputs).values())
+
+    return Shaker(trial, None if any(map(hides_roundings, run.module.body.walk())) else list(run.observed.values()))
 
 
 def _mismatch(old: Mapping[str, np.ndarray], new: Mapping[str, np.ndarray]) -> str:
@@ -144,10 +162,7 @@ class _Comparison:
             self._judge_all(top, self.old.values)
         if wrong := [each for each in self.findings if each.verdict == "wrong"]:
             return min(wrong, key=lambda each: each.suspects[0].number if each.suspects else 0)
-        if not self.is_complete:
-            return None
-        largest = worst([each.difference for each in self.findings])
-        return next((each for each in self.findings if each.difference is largest), SAME)
+        return worst_finding(self.findings) if self.is_complete else None
 
     def _judge_all(self, pairs: Sequence[Pair], values: Values) -> None:
         computed = Values()  # the new nodes' values, which pairs may share
@@ -233,10 +248,9 @@ class _Comparison:
         working = [each for each in cone.nodes if each.op != "constant"]
         is_one_op = len(working) == 1 and OPS[working[0].op].elementwise and not OPS[working[0].op].expansion
         inside = [inner for each in cone.nodes for region in each.regions for inner in region.walk()]
+        olds = [values[id] for id in pair[0]]
+        shaker = Shaker(shaken, None if any(map(hides_roundings, cone.nodes + inside)) else olds)
+        labels = [f"the value {format_value(id, self.before.names)}" for id in pair[0]]
         return Expression(
-            [f"the value {format_value(id, self.before.names)}" for id in pair[0]],
-            [values[id] for id in pair[0]],
-            None if inside else lambda: rerun(Wide()),
-            None if is_one_op else shaken,
-            any(map(hides_roundings, cone.nodes + inside)),
+            labels, olds, None if inside else lambda: rerun(Wide()), [] if is_one_op else [shaker], bool(inside)
         )

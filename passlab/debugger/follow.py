@@ -112,8 +112,19 @@ def follow(recording: Recording, value: Any) -> Trail:
         kernel = next((home.attrs["name"] for home in homes if home.op in KERNELS), None)
         run, numbers = measure(module, recording, shown, run) if shown in module.definitions else (run, None)
         text = next(lines, "a part of the kernel" if kernel else "not in the program")
-        stop = Stop(step.name if step else "source", shown if shown in module.definitions else None, text, kernel, names, numbers)
-        if not stops or names or (text, kernel, str(numbers)) != (stops[-1].text, stops[-1].kernel, str(stops[-1].statistics)):
+        stop = Stop(
+            step.name if step else "source",
+            shown if shown in module.definitions else None,
+            text,
+            kernel,
+            names,
+            numbers,
+        )
+        if (
+            not stops
+            or names
+            or (text, kernel, str(numbers)) != (stops[-1].text, stops[-1].kernel, str(stops[-1].statistics))
+        ):
             stops.append(stop)
     return Trail(str(node), node.location, stops)
 

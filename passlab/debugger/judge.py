@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from passlab.core import numerics
 from passlab.core.errors import Error
 from passlab.core.numerics import is_inexact, same_bits, ulp_error, widen
-from passlab.debugger.shaking import STILL
+from passlab.debugger.shaking import STILL, TRIALS
 
 Verdict = Literal["same", "rounding", "wrong", "unchecked"]
 Arrays = Sequence[np.ndarray]
 
 SEVERITY: tuple[Verdict, ...] = ("same", "rounding", "unchecked", "wrong")
-TRIALS = 24  # a comparison on the edge flips in every other trial, so all of them miss it once in 2**24
 EARLY_TRIALS = 6  # enough where many elements are far out
 FAR_OUT = 100
-CHAOS_FACTOR = 8
+FLIP_ULPS = 1024  # a larger move may come from flips, which real roundings can combine in yet another way
+MOST_ULPS = 1e300  # from 0 to 1 is more ULPs of float64 than a float64 can count
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,14 @@ class Tolerance:
     flush_denormals: bool = False
 
 
+class Shaker(NamedTuple):
+    """Evaluates an expression with its roundings made worse."""
+
+    trial: Callable[[int], Arrays]
+    # What trials are measured from. None where they go through expansions, which may be faulty and are then run still.
+    still: Arrays | None
+
+
 @dataclass(frozen=True)
 class Expression:
     """The old values, and the ways to compute them again."""
@@ -64,8 +72,8 @@ class Expression:
     labels: Sequence[str]
     values: Arrays
     wide: Callable[[], Arrays] | None = None
-    shaken: Callable[[int], Arrays] | None = None  # from a trial's number. None where one op's ULP is the whole bound.
-    shakes_expansions: bool = False  # then trials are measured from the expansions' values, which may be faulty
+    shakers: Sequence[Shaker] = ()  # none where one op's ULP is the whole bound
+    is_long: bool = False  # a kernel, a loop or a whole program
 
 
 def judge(old: Expression, new: Arrays, tolerance: Tolerance) -> Difference | None:
@@ -78,28 +86,23 @@ def judge(old: Expression, new: Arrays, tolerance: Tolerance) -> Difference | No
         is_strict = tolerance.ulps is not None
         if is_strict:
             _widen(old, cases)
-        if not tolerance.exact and old.shaken:
-            _shake(old, old.shaken, cases)
+        for shaker in () if tolerance.exact else old.shakers:
+            _shake(shaker, cases, old.is_long)
         if not (tolerance.exact or is_strict) and any(map(_Case.is_open, cases.values())):
             _widen(old, cases)  # last, as it is slow for large contractions and seldom decides
-        return worst([case.difference() for case in cases.values()])
+        return max(
+            (case.difference() for case in cases.values()), key=lambda each: (each.verdict == "wrong", each.error)
+        )
 
 
 def _widen(old: Expression, cases: dict[int, _Case]) -> None:
     wide = old.wide() if old.wide else ()
     for at, case in cases.items() if wide else ():
-        case.hold_against(wide[at], old.shaken is None)
+        case.hold_against(wide[at], not old.shakers)
 
 
-def worst(differences: Sequence[Difference | None]) -> Difference | None:
-    """The first that is wrong, or else the largest."""
-    found = [each for each in differences if each]
-    first_wrong = next((each for each in found if each.verdict == "wrong"), None)
-    return first_wrong or max(found, key=lambda each: each.error, default=None)
-
-
-def _shake(old: Expression, shaken: Callable[[int], Arrays], cases: dict[int, _Case]) -> None:
-    still = None if old.shakes_expansions else old.values
+def _shake(shaker: Shaker, cases: dict[int, _Case], is_long: bool) -> None:
+    shaken, still = shaker
     for trial in range(TRIALS):
         open_cases = {at: case for at, case in cases.items() if case.is_open()}
         if not open_cases or (trial >= EARLY_TRIALS and any(case.is_far_out() for case in open_cases.values())):
@@ -111,7 +114,7 @@ def _shake(old: Expression, shaken: Callable[[int], Arrays], cases: dict[int, _C
             continue  # a shaken index may stray, and a shaken loop may never end
         for at, case in open_cases.items():
             if len(values) == len(still) and values[at].shape == still[at].shape:
-                case.widen_by(values[at], still[at])
+                case.widen_by(values[at], still[at], is_long)
 
 
 class _Case:
@@ -124,7 +127,7 @@ class _Case:
         self.want, self.got = self._pick(want), self._pick(got)
         self.is_float = is_inexact(got.dtype)
         self.reference = self.want
-        self.error = ulp_error(self.got, self.want)
+        self.error = np.minimum(ulp_error(self.got, self.want), MOST_ULPS)
         self.changes_class = _class_of(self.want) != _class_of(self.got)
         limit = numerics.REWRITE_SLACK if tolerance.ulps is None else tolerance.ulps
         self.allowed = np.full(self.where.shape, float(limit if self.is_float and not tolerance.exact else 0))
@@ -149,7 +152,7 @@ class _Case:
         return bool(self._is_wrong().any())
 
     def is_far_out(self) -> bool:
-        far = self._is_wrong() & (self.error > FAR_OUT * self.allowed)
+        far = self._is_wrong() & ~self.changes_class & (self.error > FAR_OUT * self.allowed)
         return bool(self.is_float and far.sum() > max(FAR_OUT, self.where.size // 2))
 
     def hold_against(self, wide: np.ndarray, is_one_op: bool) -> None:
@@ -172,7 +175,7 @@ class _Case:
         overflows = np.isinf(self.got) & (np.sign(widen(self.got).real) == np.sign(wide.real))
         self.excused |= on_edge & (overflows | (error <= self.allowed))
 
-    def widen_by(self, shaken: np.ndarray, still: np.ndarray) -> None:
+    def widen_by(self, shaken: np.ndarray, still: np.ndarray, is_long: bool) -> None:
         shaken, still = self._pick(shaken), self._pick(still)
         moved = ulp_error(shaken, still)
         if not self.is_float:
@@ -181,13 +184,14 @@ class _Case:
         self.excused |= self.changes_class & (_class_of(shaken) != _class_of(self.want))
         if self.tolerance.ulps is None:
             gap = np.abs(widen(shaken) - widen(still))
-            # Where no digit survives the shake, as in a chaotic program, a few trials say little about the range.
-            gap = np.where(gap > np.abs(widen(still)) / 4, gap * CHAOS_FACTOR, gap)
+            # Where no digit survives, a long computation may be chaotic, and a few trials say nothing about its range.
+            self.excused |= is_long & np.isfinite(gap) & (gap > np.abs(widen(still)) / 4) & ~self.changes_class
             moved = gap / numerics.ulp(self.reference, self.got.dtype)
-            self.allowed = np.maximum(self.allowed, np.where(np.isfinite(moved), moved, 0))
+            moved = np.where(moved > FLIP_ULPS, 2 * moved, moved)
+            self.allowed = np.maximum(self.allowed, np.where(np.isfinite(gap), np.minimum(moved, MOST_ULPS), 0))
             # Next to a pole, every shake makes the value far smaller, though a slighter one could make it anything.
             self.trials += 1
-            self.largest = np.fmax(self.largest, np.abs(widen(shaken)) / np.abs(widen(still)))
+            self.largest = np.fmax(self.largest, np.where(np.isfinite(gap), np.abs(widen(shaken) / widen(still)), 0))
             if self.trials == EARLY_TRIALS:
                 self.excused |= (self.largest > 0) & (self.largest < 0.5)
 

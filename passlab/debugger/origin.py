@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -13,12 +14,12 @@ import numpy as np
 from passlab.compiler import sources
 from passlab.compiler.runner import named_values
 from passlab.core.errors import Error
-from passlab.core.ir import Module, Node
-from passlab.core.numerics import is_inexact, round_to
+from passlab.core.ir import Module, Node, Region
+from passlab.core.numerics import is_inexact, round_to, widen
 from passlab.core.text.printer import format_value
-from passlab.debugger.findings import SAME, Finding
+from passlab.debugger.findings import SAME, Finding, worst_finding
 from passlab.debugger.isolation import NATIVE_SECONDS, isolated
-from passlab.debugger.judge import Expression, Tolerance, judge, worst
+from passlab.debugger.judge import Expression, Shaker, Tolerance, judge
 from passlab.debugger.runs import Run
 from passlab.debugger.shaking import CONTRACTION_ULPS, Shake, Shaken, hides_roundings
 from passlab.frontends.source import Traced
@@ -60,8 +61,8 @@ def _function_origin(function: Callable[..., Any], call: tuple[Any, ...], traced
         copies = list(leaves)
         for at, array in zip(traced.inputs, inputs, strict=True):
             copies[at] = array.copy() if isinstance(leaves[at], np.ndarray) else leaves[at]
-        args = tree.build(copies)
-        return lambda: function(*args)
+        args, kwargs = tree.build(copies)
+        return lambda: function(*args, **kwargs)
 
     return Origin("NumPy", prepare, lambda result: _by_position(result, traced))
 
@@ -87,7 +88,8 @@ def _onnx_origin(model: Any, call: tuple[Any, ...], module: Module) -> Origin:
         options.log_severity_level = 4
         given = os.fspath(model) if isinstance(model, str | os.PathLike) else model.SerializeToString()
         session = onnxruntime.InferenceSession(given, options, providers=["CPUExecutionProvider"])
-        feed = {each.name: np.asarray(arg) for each, arg in zip(session.get_inputs(), call, strict=False)}
+        feed = {each.name: np.asarray(arg) for each, arg in zip(session.get_inputs(), call[0], strict=False)}
+        feed |= {name: np.asarray(arg) for name, arg in call[1].items()}
         feed |= {module.names[id]: array for id, array in zip(module.body.parameter_ids, inputs, strict=True)}
         return lambda: session.run(None, feed)
 
@@ -96,14 +98,21 @@ def _onnx_origin(model: Any, call: tuple[Any, ...], module: Module) -> Origin:
 
 def against_origin(run: Run, origin: Origin) -> Finding | None:
     """None if the other library cannot run the program, which says nothing about passlab."""
+    finding = _against_origin(run, origin, run.inputs, cast=False)
+    if finding and finding.difference and finding.verdict == "wrong" and not origin.is_native:
+        # It may be NumPy that is off, as where it squares float16 numbers in float16. Then it is right on wider inputs.
+        wide = _against_origin(run, origin, list(map(widen, run.inputs)), cast=True)
+        return wide if wide and wide.verdict != "wrong" else finding
+    return finding
+
+
+def _against_origin(run: Run, origin: Origin, inputs: Sequence[np.ndarray], cast: bool) -> Finding | None:
     try:
-        outputs = (
-            isolated(origin.run, run.inputs, seconds=NATIVE_SECONDS) if origin.is_native else origin.run(run.inputs)
-        )
+        outputs = isolated(origin.run, inputs, seconds=NATIVE_SECONDS) if origin.is_native else origin.run(inputs)
     except Exception:
         return None
     ids = run.module.body.outputs
-    return _against(run, [(f"output {at}", ids[at], np.asarray(each)) for at, each in outputs.items()], cast=False)
+    return _against(run, [(f"output {at}", ids[at], np.asarray(each)) for at, each in outputs.items()], cast)
 
 
 def against_expected(run: Run, expected: Any, origin: Origin | None) -> Finding:
@@ -124,7 +133,7 @@ def against_expected(run: Run, expected: Any, origin: Origin | None) -> Finding:
             run, [(f"the value {format_value(id, module.names)}", id, inner[id]) for id in ordered], cast=True
         )
     is_one_array = len(ids) == 1 and not (
-        isinstance(expected, list | tuple | Mapping) and isinstance(next(iter(flatten(expected)[0]), None), np.ndarray)
+        isinstance(expected, list | tuple | Mapping) and _is_whole(flatten(expected)[0], module)
     )
     leaves = [expected] if is_one_array else flatten(expected)[0]
     if len(leaves) != len(ids):
@@ -132,38 +141,36 @@ def against_expected(run: Run, expected: Any, origin: Origin | None) -> Finding:
     return _against(run, [(f"output {at}", ids[at], np.asarray(each)) for at, each in enumerate(leaves)], cast=True)
 
 
+def _is_whole(leaves: list[Any], module: Module) -> bool:
+    """Whether a nest holds the one output as an array or a scalar, and not the elements of that output."""
+    return bool(leaves) and (isinstance(leaves[0], np.ndarray) or not module.body.output_types[0].shape)
+
+
 def _against(run: Run, references: Sequence[tuple[str, int, np.ndarray]], cast: bool) -> Finding:
     """Here the snapshot's values are under test, but it is their expression whose bound can be measured."""
-    module, findings = run.module, []
-    trials: dict[int, dict[int, np.ndarray]] = {}
-
-    def shaken(trial: int) -> dict[int, np.ndarray]:
-        if trial not in trials:
-            ids = tuple(id for _, id, _ in references)
-            body = module.body
-            outputs = Shaken(module, run, _FOREIGN, trial).run(
-                type(body)(body.parameters, body.body, ids, ()), *run.inputs
-            )
-            trials[trial] = dict(zip(ids, outputs, strict=True))
-        return trials[trial]
-
+    module, ids = run.module, tuple(id for _, id, _ in references)
+    cut = Region(module.body.parameters, module.body.body, ids, ())
+    trial = functools.cache(lambda number: Shaken(module, run, _FOREIGN, number).run(cut, *run.inputs))
     expands = any(map(hides_roundings, module.body.walk()))
-    for label, id, reference in references:
+
+    def finding_for(at: int, label: str, id: int, reference: np.ndarray) -> Finding:
         value, node = run.values[id], Node(module, module.definition(id))
-        if (
-            cast
-            and reference.dtype.kind in "biufc" + value.dtype.kind
-            and (is_inexact(value.dtype) or not is_inexact(reference.dtype))
-        ):
+        if cast and _has_kind_of(reference.dtype, value.dtype):
             reference = round_to(reference, value.dtype)
         if (reference.dtype, reference.shape) != (value.dtype, value.shape):
             got, want = (f"{each.dtype}{list(each.shape)}" for each in (value, reference))
             return Finding("wrong", problem=f"{label} is {got}, not {want}", node=node)
-        expression = Expression([label], [value], None, lambda trial, id=id: [shaken(trial)[id]], expands)  # type: ignore[misc]
+        shaker = Shaker(lambda number: [trial(number)[at]], None if expands else [value])
+        expression = Expression([label], [value], None, [shaker], is_long=True)
         difference = judge(expression, [reference], Tolerance(flush_denormals=module.flush_denormals))
-        if difference:
-            findings.append(Finding(difference.verdict, difference.reversed(), node=node))
-            if difference.verdict == "wrong":
-                return findings[-1]
-    largest = worst([each.difference for each in findings])
-    return next((each for each in findings if each.difference is largest), SAME)
+        return Finding(difference.verdict, difference.reversed(), node=node) if difference else SAME
+
+    return worst_finding(finding_for(at, *each) for at, each in enumerate(references))
+
+
+def _has_kind_of(given: np.dtype[Any], wanted: np.dtype[Any]) -> bool:
+    """Whether numbers of one dtype can stand for those of the other."""
+    ranks = [
+        3 if each.kind == "c" else 2 if is_inexact(each) else 1 if each.kind in "biu" else 4 for each in (given, wanted)
+    ]
+    return ranks[0] <= ranks[1]

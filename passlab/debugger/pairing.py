@@ -108,8 +108,16 @@ class Pairing:
         old, new = self.before.definitions.get(id), self.after.definitions[id]
         return old is not None and old.types[old.results.index(id)] == new.types[new.results.index(id)]
 
-    def old_cone(self, pair: Pair, frontier: Collection[int]) -> Cone:
+    def old_cone(self, pair: Pair, frontier: set[int]) -> Cone:
         """The expression that was replaced: its nodes that are gone, and those between it and the new one's leaves."""
+        nodes = self._between(pair, frontier)
+        # The new expression may use a value and also look through it, as a + (b + t) does for t + t.
+        while (behind := frontier.difference(*(each.uses for each in nodes.values()))) and behind != frontier:
+            nodes, frontier = nodes | self._between(pair, behind), behind
+        ordered = sorted(nodes.values(), key=lambda each: self._order[each.results[0]])
+        return Cone(ordered, {*pair[0], *(id for each in ordered for id in each.uses)}.difference(*nodes))
+
+    def _between(self, pair: Pair, frontier: set[int]) -> dict[tuple[int, ...], Instruction]:
         definitions, roots = self.before.definitions, set(pair[0])
         found: dict[int, Instruction] = {}
         queue, survivors = list(pair[0]), 0
@@ -131,7 +139,7 @@ class Pairing:
             if id in needed and (id in roots or id in between or id not in self.after.definitions):
                 nodes[found[id].results] = found[id]
                 needed.update(found[id].uses)
-        return Cone(list(nodes.values())[::-1], needed.difference(*nodes))
+        return nodes
 
     def rewrites_in(self, pair: Pair, nodes: Iterable[Instruction]) -> list[Rewrite]:
         """The rewrites that removed or made these nodes, and those that worked on their passing results."""

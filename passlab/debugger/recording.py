@@ -15,6 +15,7 @@ from passlab.backends.executable import Executable
 from passlab.compiler import Options, runner
 from passlab.core.errors import Error
 from passlab.core.events import PASS_SECONDS
+from passlab.core.float_mode import standard_floats
 from passlab.core.ir import Module
 from passlab.core.pipeline import Pipeline
 from passlab.core.text.parser import parse
@@ -58,6 +59,7 @@ class Recording(Report):
         self.options = options or Options()
         self.pipeline = pipeline  # every pass that it was to run. None if they cannot be run again.
         self.origin = origin
+        self.machine_code: Origin | None = None  # what another compiler made in the end, if it can be run
         self.results: dict[str, Any] = {}  # the latest answer to each question, by the name of its method
 
     @classmethod
@@ -109,6 +111,11 @@ class Recording(Report):
         texts = {file: "".join(linecache.getlines(file)) for file in files if file and _is_python(file)}
         return {file: text for file, text in sorted(texts.items()) if text}
 
+    @property
+    def remarks(self) -> list[str]:
+        """What LLVM's vectorisers said, in a recording of LLVM's or numba's passes."""
+        return [remark for step in self.steps for remark in step.remarks]
+
     def step(self, which: StepLike) -> Step:
         """A step by its position or its name. Of several with one name, the first."""
         if isinstance(which, int | np.integer) and -len(self.steps) <= which < len(self.steps):
@@ -125,6 +132,7 @@ class Recording(Report):
             )
         return self.pipeline
 
+    @standard_floats()
     def check(self, edges: bool = False, expected: Any = None, *, progress: Progress | None = None) -> Check:
         """A verdict for each step: "same", "rounding", "wrong" or "unchecked".
 
@@ -135,12 +143,14 @@ class Recording(Report):
             result = self.results["check"] = check(self, edges, expected, report)
         return result
 
+    @standard_floats()
     def blame(self, edges: bool = False, expected: Any = None, *, progress: Progress | None = None) -> Blame | None:
         """The first wrong rewrite, or None if `check` would find nothing wrong."""
         with shown(progress, "blame") as report:
             result = self.results["blame"] = blame(self, check(self, edges, expected, report, until_wrong=True), report)
         return result
 
+    @standard_floats()
     def reduce(self, edges: bool = False, *, seconds: float = 60, progress: Progress | None = None) -> Recording:
         """The recording of a minimal program and input on which the same rule is to blame.
 
@@ -236,7 +246,11 @@ class Recording(Report):
             for at, step in enumerate(self.steps)
             if step.changed or step.error
         ]
-        return [Table(("", "step", "level", "rewrites", "nodes", "time"), rows)]
+        return [Table(("", "step", "level", "rewrites", "nodes", "time"), rows), self.remark_table()]
+
+    def remark_table(self) -> Table:
+        rows = [(str(step.index), step.name, remark) for step in self.steps for remark in step.remarks]
+        return Table(("", "step", "remark"), rows)
 
     def to_json(self) -> Any:
         return {"summary": self.headline(), "name": self.name, "steps": [step.to_json() for step in self.steps]}

@@ -23,8 +23,11 @@ from passlab.core.op import OPS
 from passlab.debugger.runs import Rehearsal, Run
 
 CONTRACTION_ULPS = numerics.CONTRACTION_TOLERANCE / float(np.finfo(np.float32).eps)
+TRIALS = 30  # a comparison on the edge flips in every other trial, so hardly ever in none
 STILL = -1  # the number of the trial in which nothing moves
 COHERENT_TRIALS = 2  # the first moves everything up and the second down; in the others, each element goes its own way
+CANCELLING_TRIAL = 4  # a sum that is within its tolerance of 0 is 0, as it is once large terms absorb the small ones
+FULL_TRIALS = 18  # later ones are gentler, as a full shake may jump over what lies between, or end at a clip
 COHERENT_SHARE = 0.25  # of the tolerance; moves that all go one way add up far faster than real roundings do
 
 
@@ -142,11 +145,16 @@ class Shaken(Rehearsal):
     def _moved_or_overflowed(self, result: np.ndarray, size: np.ndarray, ulps: float, least: Any = 0) -> np.ndarray:
         """Where the terms' sizes overflow, so does the sum in some order, and it does not in some other."""
         moved, overflows = self._moved(result, np.maximum(size, least), ulps), size > float_info(result.dtype).max
-        if self.trial % 3 == 0 or not overflows.any():
+        if self.trial == CANCELLING_TRIAL:
+            moved = np.where(np.abs(result) <= ulps * numerics.ulp(size, result.dtype), np.zeros_like(moved), moved)
+        if self.trial % 2 == 0 or not overflows.any():
             return moved
         large = float(float_info(result.dtype).max) / 2
-        others = self.random.choice([np.nan, np.inf, -np.inf, 0.0, large, -large], moved.shape).astype(result.dtype)
-        return np.where(overflows, others, moved)
+        outcomes = np.array([large, -large, np.nan, np.inf, -np.inf, 0.0], result.dtype)
+        turn = self.trial // 2
+        return np.where(
+            overflows, outcomes[turn] if turn < outcomes.size else self.random.choice(outcomes, moved.shape), moved
+        )
 
     def _moved(self, result: np.ndarray, size: np.ndarray, ulps: float) -> np.ndarray:
         info = float_info(result.dtype)
@@ -164,7 +172,8 @@ class Shaken(Rehearsal):
         if self.trial < COHERENT_TRIALS:
             return (1 - 2 * self.trial) * COHERENT_SHARE
         uniform = self.random.random(shape, np.float32) - np.float32(0.5)
-        return uniform + np.copysign(np.float32(0.5), uniform)
+        gentleness = 2 ** (1 + self.trial % 4) if self.trial >= FULL_TRIALS else 1
+        return (uniform + np.copysign(np.float32(0.5), uniform)) / gentleness
 
 
 class Wide(Machine):

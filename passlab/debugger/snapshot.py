@@ -47,6 +47,11 @@ class Snapshot:
         """What `Step.before` and `Step.after` give."""
         return self
 
+    def value_id(self, id: Id) -> int | None:
+        """Which value of `module` one of its lines' ids stands for."""
+        names = self.module.names if self.module and isinstance(id, str) else {}
+        return id if isinstance(id, int) else next((each for each in names if names[each] == id.lstrip("%")), None)
+
     @cached_property
     def lines(self) -> list[Line]:
         return with_unique_keys(Line(text.strip(), text) for text in self._text.splitlines())

@@ -47,6 +47,7 @@ class Step(Report):
     declines: Sequence[Declined] = field(default=(), repr=False)
     live: Pass | None = field(default=None, repr=False)  # the pass itself, if it can be run again
     saved_sources: Mapping[str, str] = field(default_factory=dict, repr=False)  # of its rules, by name
+    remarks: Sequence[str] = ()  # what another compiler's pass had to say, such as why it vectorised no loop
 
     @property
     def before(self) -> Any:
@@ -96,7 +97,7 @@ class Step(Report):
         rows = [(each.rule, str(each.node), str(each.location), each.note) for each in self.rewrites[:MAX_LISTED]]
         if len(self.rewrites) > MAX_LISTED:
             rows.append((f"and {len(self.rewrites) - MAX_LISTED:,} more", "", "", ""))
-        return [Table(("rule", "node", "from", "note"), rows)]
+        return [Table(("rule", "node", "from", "note"), rows), Table(("remark",), [(each,) for each in self.remarks])]
 
     def __repr__(self) -> str:
         return f"<step {self.headline()}>"

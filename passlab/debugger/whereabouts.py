@@ -85,5 +85,7 @@ def ids_in(group: Instruction) -> list[int]:
 
 def like(instruction: Instruction, group: Instruction) -> Instruction | None:
     """The last node of a fusion or a kernel that has this one's op and comes from its line."""
-    inner = (each for each in group.regions[0].walk() if (each.op, each.location) == (instruction.op, instruction.location))
+    inner = (
+        each for each in group.regions[0].walk() if (each.op, each.location) == (instruction.op, instruction.location)
+    )
     return next(reversed(list(inner)), None)

@@ -40,7 +40,12 @@ class Fault:
         return next((first + at for at, text in enumerate(lines) if text.rstrip().endswith("# here")), None)
 
     def record(self):
-        return pl.debug(self.program, *self.inputs, pipeline=self.pipeline, pass_seconds=1)
+        return pl.debug(
+            self.program,
+            *self.inputs,
+            pipeline=self.pipeline,
+            pass_seconds=0.5 if self.name == "never_returns" else None,
+        )
 
 
 FAULTS: dict[str, Fault] = {}

@@ -98,7 +98,9 @@ def test_bad_input_gets_one_line_and_exit_code_2(passlab, line, words):
 def test_lab_copies_the_notebooks_and_never_overwrites_one(passlab, tmp_path, monkeypatch):
     started = []
     run = subprocess.Popen
-    monkeypatch.setattr(commands.subprocess, "Popen", lambda line: started.append(line) or run([sys.executable, "-c", ""]))
+    monkeypatch.setattr(
+        commands.subprocess, "Popen", lambda line: started.append(line) or run([sys.executable, "-c", ""])
+    )
     assert passlab("lab --dir mine --no-browser")[0] == 0
     edited, lost, *_ = sorted((tmp_path / "mine").glob("*.ipynb"))
     edited.write_text("my edits")

@@ -42,7 +42,9 @@ def passes(text):
     return True
 
 
-@pytest.mark.parametrize("name", ["plus_zero", "two_at_once", "crashes", "edit_the_text", "short_series", "skip_copies"])
+@pytest.mark.parametrize(
+    "name", ["plus_zero", "two_at_once", "crashes", "edit_the_text", "short_series", "skip_copies"]
+)
 def test_the_test_fails_while_the_fault_is_there(name):
     assert not passes(FAULTS[name].record().to_test())
 

@@ -54,7 +54,9 @@ def test_first_nan_skips_those_that_never_reach_an_output():
 
 
 def test_first_nan_looks_inside_loops_and_at_later_steps():
-    assert pl.debug(lambda x: pl.fori_loop(0, 9, lambda i, y: np.log(y) + 0.5, x) * 2, np.abs(X)).first_nan().op == "log"
+    assert (
+        pl.debug(lambda x: pl.fori_loop(0, 9, lambda i, y: np.log(y) + 0.5, x) * 2, np.abs(X)).first_nan().op == "log"
+    )
     by_logs = pl.rule("square")(lambda node: np.exp(2 * np.log(node.operands[0])))
     found = pl.debug(np.square, X, pipeline=pl.pipeline("cpu").insert(by_logs, before="dead-code")).first_nan()
     assert found.op == "log" and found.step.index == 0
@@ -62,7 +64,9 @@ def test_first_nan_looks_inside_loops_and_at_later_steps():
 
 def test_why_not_gives_each_rules_reason():
     recording = pl.debug(np.expm1, X.astype(np.float64), pipeline=WITH_RULE)
-    assert ("naive_expm1", "not float32") in [(each.rule, each.reason) for each in recording.why_not(node_of(recording, "expm1"))]
+    assert ("naive_expm1", "not float32") in [
+        (each.rule, each.reason) for each in recording.why_not(node_of(recording, "expm1"))
+    ]
 
 
 def test_why_not_says_why_two_nodes_did_not_fuse():
@@ -115,7 +119,11 @@ def test_a_benchmark_describes_steps_and_kernels():
     result = recording.benchmark(seconds=0.002)
     assert [each.name for each in result.steps] == [each.name for each in recording.steps]
     assert all(each.seconds > 0 for each in result.steps) and result.origin == "NumPy"
-    assert all(each.verdict == "within noise" for each, step in zip(result.steps, recording.steps, strict=True) if not step.changed)
+    assert all(
+        each.verdict == "within noise"
+        for each, step in zip(result.steps, recording.steps, strict=True)
+        if not step.changed
+    )
     assert sum(each.flops for each in result.kernels) >= 2 * 20 * 20 * 50
     assert result.peak_bytes >= 20 * 20 * 4 and "roofline" in str(result)
 
@@ -133,7 +141,9 @@ def test_noise_is_no_difference_and_a_steady_gap_is():
 def test_a_slowdown_is_blamed_on_one_rewrite(monkeypatch):
     """The clock is replaced by a count of the work in the loops."""
     monkeypatch.setattr(benchmark, "call_of", lambda executable, args: lambda: loop_work(executable.module.body))
-    monkeypatch.setattr(benchmark, "race", lambda calls, seconds: [Timing((float(np.sum(call())),) * 9) for call in calls])
+    monkeypatch.setattr(
+        benchmark, "race", lambda calls, seconds: [Timing((float(np.sum(call())),) * 9) for call in calls]
+    )
 
     @pl.rule("add")
     def roundabout(node):

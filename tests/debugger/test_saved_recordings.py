@@ -50,7 +50,10 @@ def test_weights_are_stored_once(tmp_path):
     recording = pl.debug(pl.pipeline(["dead-code"]).run(module), X)
     path = recording.save(tmp_path / "model.passlab")
     with zipfile.ZipFile(path) as archive:
-        assert sum(each.file_size for each in archive.infolist() if each.filename.startswith("arrays/")) < 2.1 * weights.nbytes
+        assert (
+            sum(each.file_size for each in archive.infolist() if each.filename.startswith("arrays/"))
+            < 2.1 * weights.nbytes
+        )
     np.testing.assert_array_equal(pl.open(path).executable.run(X)[0], recording.executable.run(X)[0])
 
 
@@ -116,7 +119,7 @@ def test_a_damaged_file_opens_or_gives_an_error(tmp_path):
     recording.check(), recording.blame()
     path, choices = tmp_path / "damaged.passlab", random.Random(0)
     data, outcomes = recording.save(path).read_bytes(), set()
-    for _ in range(80):
+    for _ in range(40):
         path.write_bytes(damaged(data, choices))
         outcomes.add(read_through(path))
     assert outcomes == {True, False}

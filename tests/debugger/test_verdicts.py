@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from ill_conditioned import ill_conditioned_program
 from planted_faults import X, Y, is_all
 
 import passlab as pl
@@ -13,7 +14,9 @@ ILL = np.concatenate([X[0] * 1e6, Y[0], -X[0] * 1e6])  # its sum is a millionth 
 
 
 def verdict(given_pass, program, *inputs, edges=False, **options):
-    recording = pl.debug(program, *inputs, pipeline=pl.pipeline("cpu").insert(given_pass, before="dead-code"), **options)
+    recording = pl.debug(
+        program, *inputs, pipeline=pl.pipeline("cpu").insert(given_pass, before="dead-code"), **options
+    )
     checked = recording.check(edges=edges)
     assert recording.steps[0].changed
     assert all(each.verdict in ("same", "rounding") for each in checked if each is not checked.steps[0]), checked
@@ -59,7 +62,13 @@ def test_any_other_overflow_is_wrong():
 
 @pytest.mark.parametrize(
     "follows",
-    [np.floor, lambda q: q >= 1, lambda q: q.astype(np.int32) * 1000, lambda q: np.where(q == 1, 5.0, -q).sum(), np.argmin],
+    [
+        np.floor,
+        lambda q: q >= 1,
+        lambda q: q.astype(np.int32) * 1000,
+        lambda q: np.where(q == 1, 5.0, -q).sum(),
+        np.argmin,
+    ],
 )
 def test_what_flips_after_a_rounding_is_rounding(follows):
     x = np.arange(1, 200, dtype=np.float32)
@@ -83,7 +92,9 @@ def test_a_rewrite_may_be_more_accurate_than_what_it_replaces():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("off", "ulps", "expected"), [(5, None, "rounding"), (40, None, "wrong"), (5, 2, "wrong"), (40, 100, "rounding")])
+@pytest.mark.parametrize(
+    ("off", "ulps", "expected"), [(5, None, "rounding"), (40, None, "wrong"), (5, 2, "wrong"), (40, 100, "rounding")]
+)
 def test_the_limit_is_the_rules_own_or_sixteen(dtype, off, ulps, expected):
     nudge = rule_for("exp", lambda x: np.exp(x) * (1 + off * float(np.finfo(dtype).eps)), ulps=ulps)
     assert verdict(nudge, lambda x: np.exp(x).sum(), X.astype(dtype)) == expected
@@ -125,7 +136,9 @@ def test_every_snapshot_gets_the_same_draws_and_fresh_weights():
         return total.read() * 2
 
     assert pl.debug(program, X).check().ok
-    assert pl.debug(program, X, pipeline=pl.pipeline("cpu").insert(pl.rule("write_weight")(lambda node: ()), before="simplify")).blame()
+    assert pl.debug(
+        program, X, pipeline=pl.pipeline("cpu").insert(pl.rule("write_weight")(lambda node: ()), before="simplify")
+    ).blame()
 
 
 def test_a_callback_that_only_prints_is_not_called_for_each_snapshot():
@@ -182,3 +195,31 @@ def test_a_check_can_be_cancelled_and_run_again():
     with pytest.raises(pl.Error, match="cancelled"):
         recording.check(progress=cancel)
     assert "check" not in recording.results and recording.check().ok
+
+
+@pytest.mark.parametrize("seed", [*range(8), 331, 480, 783])  # the last three were once false alarms
+def test_the_stock_pipeline_is_right_on_an_ill_conditioned_program(seed):
+    program, text, args = ill_conditioned_program(seed)
+    checked = pl.debug(program, *args).check()
+    assert checked.ok, f"{text}\n{checked}"
+
+
+def test_a_rewrite_may_both_use_a_value_and_look_through_it():
+    def doubled(a, b):
+        t = a + b
+        return (t + t) + (t + t)
+
+    assert verdict(rule_for("add", regroup), doubled, X, 1e-3 - X) == "rounding"
+
+
+def test_the_first_term_of_a_formula_is_not_taken_for_its_value():
+    def expand_quietly(module):
+        return pl.pipeline(["expand-composites"]).run(module)
+
+    assert verdict(expand_quietly, lambda x: np.logaddexp(x, x + 9) + x, X) != "wrong"
+
+
+@pytest.mark.parametrize("seed", [1011, 1063, 1097, 1189])
+def test_edge_inputs_that_were_once_false_alarms(seed):
+    program, _, args = ill_conditioned_program(seed)
+    assert pl.debug(program, *args).check(edges=True).ok

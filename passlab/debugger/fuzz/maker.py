@@ -30,7 +30,9 @@ _COMMON_DTYPES = [DTYPES[name] for name in ["f32"] * 14 + ["f64"] * 5 + ["i32"] 
 class Maker:
     """One program in the making."""
 
-    def __init__(self, seed: str, hints: Hints, known: list[str], nested: Callable[[Maker, Type], Value | None]) -> None:
+    def __init__(
+        self, seed: str, hints: Hints, known: list[str], nested: Callable[[Maker, Type], Value | None]
+    ) -> None:
         self.random, self.hints, self.nested = random.Random(seed), hints, nested
         self.known = known  # the ops that it can add
         self.numbers = np.random.default_rng(self.random.getrandbits(64))
@@ -91,7 +93,9 @@ class Maker:
             normal = array.astype(np.result_type(np.float64, np.complex128 if dtype.kind == "c" else np.float64))
             scaled = normal * 10.0 ** self.between(-4, 4)
             spread = normal * 10.0 ** numbers.uniform(-6, 6, shape)
-            array = self.pick([normal] * 4 + [abs(normal), np.tanh(normal), normal + 1000, scaled, spread, np.round(3 * normal)])
+            array = self.pick(
+                [normal] * 4 + [abs(normal), np.tanh(normal), normal + 1000, scaled, spread, np.round(3 * normal)]
+            )
         elif dtype.kind != "b":
             info = np.iinfo(dtype)
             low, high = self.pick([(-9, 9), (-9, 9), (0, 100), (-100, 100), (info.min, info.max)])

@@ -25,7 +25,9 @@ from passlab.debugger.shrinking import Program
 ATTEMPTS = 8  # at one op, each on another value
 MAX_DEPTH = 2
 # Real programs are mostly these, and so are the patterns that rules look for.
-EVERYDAY = "add add subtract multiply multiply divide negative exp sqrt maximum where convert reduce reduce reshape transpose"
+EVERYDAY = (
+    "add add subtract multiply multiply divide negative exp sqrt maximum where convert reduce reduce reshape transpose"
+)
 
 
 def random_program(seed: str, hints: Hints) -> Program:
@@ -120,7 +122,10 @@ def _signature(op: Op) -> tuple[int, list[DType]] | None:
     if op.infer not in _SIGNATURES:
         parameters = inspect.signature(op.expansion).parameters.values() if op.expansion else ()
         arities = [sum(each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters)] if op.expansion else [1, 2, 3]
-        found = ((arity, [each for each in DTYPES.values() if _accepts(op, [tensor(each, (3, 3))] * arity)]) for arity in arities)
+        found = (
+            (arity, [each for each in DTYPES.values() if _accepts(op, [tensor(each, (3, 3))] * arity)])
+            for arity in arities
+        )
         _SIGNATURES[op.infer] = next((each for each in found if each[0] and each[1]), None)
     return _SIGNATURES[op.infer]
 
@@ -149,7 +154,9 @@ def _region_body(m: Maker, x: Value) -> Value:
 def _loop(m: Maker, x: Value) -> Any:
     turns = m.between(0, 3)
     state = ops.constant(0, np.int32), x, m.like(x)
-    return while_loop(lambda i, a, b: i < turns, lambda i, a, b: (i + 1, *m.random.sample([_region_body(m, a), b], 2)), state)[1:]
+    return while_loop(
+        lambda i, a, b: i < turns, lambda i, a, b: (i + 1, *m.random.sample([_region_body(m, a), b], 2)), state
+    )[1:]
 
 
 def _branch(m: Maker, x: Value) -> Any:

@@ -39,12 +39,18 @@ def recipe(*names: str, rank: int = 0) -> Callable[[Recipe], Recipe]:
 
 @recipe()
 def constant(m: Maker, x: Value) -> Any:
-    return emit("add", x, ops.constant(m.array(x.type)) if m.chance(0.5) else ops.full(x.shape, m.number(x.dtype), x.dtype))
+    return emit(
+        "add", x, ops.constant(m.array(x.type)) if m.chance(0.5) else ops.full(x.shape, m.number(x.dtype), x.dtype)
+    )
 
 
 @recipe()
 def where(m: Maker, x: Value) -> Any:
-    flag = emit(m.pick(("less", "greater", "equal")), x, m.like(x)) if m.chance(0.7) else m.operand(np.dtype(bool), x.shape)
+    flag = (
+        emit(m.pick(("less", "greater", "equal")), x, m.like(x))
+        if m.chance(0.7)
+        else m.operand(np.dtype(bool), x.shape)
+    )
     return emit("where", flag, *m.random.sample([x, m.like(x)], 2))
 
 
@@ -91,14 +97,19 @@ def broadcast(m: Maker, x: Value) -> Any:
 
 @recipe("slice", rank=1)
 def slice_of(m: Maker, x: Value) -> Any:
-    parts = [range(size)[m.pick((None, 0, 1, size // 2)) : m.pick((None, None, -1)) : m.pick((1, 1, 1, 2, 3, -1))] for size in x.shape]
+    parts = [
+        range(size)[m.pick((None, 0, 1, size // 2)) : m.pick((None, None, -1)) : m.pick((1, 1, 1, 2, 3, -1))]
+        for size in x.shape
+    ]
     return ops.slice(x, [max(each.start, 0) for each in parts], [each.step for each in parts], map(len, parts))
 
 
 @recipe(rank=1)
 def concatenate(m: Maker, x: Value) -> Any:
     axis = m.axis(x)
-    shapes = [(*x.shape[:axis], m.pick((x.shape[axis], m.size())), *x.shape[axis + 1 :]) for _ in range(m.between(1, 3))]
+    shapes = [
+        (*x.shape[:axis], m.pick((x.shape[axis], m.size())), *x.shape[axis + 1 :]) for _ in range(m.between(1, 3))
+    ]
     parts = [x, *(m.operand(x.dtype, shape) for shape in shapes)]
     return ops.concatenate(m.random.sample(parts, len(parts)), axis)
 
@@ -137,7 +148,10 @@ def scatter(m: Maker, x: Value) -> Any:
 
 @recipe("dynamic_slice", "dynamic_update", rank=1)
 def dynamic(m: Maker, x: Value) -> Any:
-    starts, shape = [m.positions(size, (), True) for size in x.shape], [m.between(min(1, size), size) for size in x.shape]
+    starts, shape = (
+        [m.positions(size, (), True) for size in x.shape],
+        [m.between(min(1, size), size) for size in x.shape],
+    )
     if m.pick(("dynamic_slice", "dynamic_update")) == "dynamic_slice":
         return ops.dynamic_slice(x, starts, shape)
     return ops.dynamic_update(x, m.operand(x.dtype, shape), starts)
@@ -190,7 +204,9 @@ def conv(m: Maker, x: Value) -> Any:
     bias = m.weights(x.dtype, (filters,)) if m.chance(0.5) else None
     if m.pick(("conv", "conv", "conv_transpose")) == "conv":
         return nn.conv(x, m.weights(x.dtype, (filters, channels // groups, *kernel)), bias, groups=groups, **_window(m))
-    return nn.conv_transpose(x, m.weights(x.dtype, (channels, filters // groups, *kernel)), bias, groups=groups, **_window(m))
+    return nn.conv_transpose(
+        x, m.weights(x.dtype, (channels, filters // groups, *kernel)), bias, groups=groups, **_window(m)
+    )
 
 
 @recipe("max_pool", "avg_pool", "max_pool_with_argmax", rank=3)

@@ -33,7 +33,10 @@ def search(
         for number in itertools.count() if programs is None else range(programs):
             if (elapsed := time.monotonic() - start) >= seconds:
                 break
-            report(*((int(elapsed), int(min(seconds, 1e9))) if programs is None else (number, programs)), f"program {number}")
+            report(
+                *((int(elapsed), int(min(seconds, 1e9))) if programs is None else (number, programs)),
+                f"program {number}",
+            )
             recording = examine(random_program(f"{seed}/{number}", hints), options, number, native)
             if recording:
                 return recording.reduce(seconds=REDUCE_SECONDS, progress=report)
