@@ -33,7 +33,9 @@ def compile(module: Any, /, **options: Any) -> Jitted:
 
 
 def trace(source: Any, /, *args: Any, **kwargs: Any) -> Module:
-    """The graph module for these arguments, before any pass."""
+    """The graph module for these arguments, before any pass. A model or a file that states its shapes needs none."""
+    if not args and not kwargs and not sources.is_function(source):
+        return sources.open_source(source, Options()).load()
     return sources.trace_call(source, args, kwargs, Options())[0].module
 
 

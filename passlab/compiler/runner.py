@@ -11,7 +11,9 @@ from passlab import pipelines
 from passlab.backends.executable import Executable
 from passlab.compiler.options import BACKENDS, Options
 from passlab.core.errors import Error, UnsupportedError
+from passlab.core.float_mode import standard_floats
 from passlab.core.ir import Module
+from passlab.core.memory import check_memory
 from passlab.core.pipeline import Pass, Pipeline
 from passlab.passes.buffer import open_applies
 
@@ -62,6 +64,7 @@ def named_values(module: Module, names: Iterable[str], option: str) -> list[list
     return [known[name] for name in names]
 
 
+@standard_floats()
 def build(lowered: Module, target: str, options: Options, weights: dict[str, np.ndarray] | None = None) -> Executable:
     """Hand a module that has been through every required pass to its back end.
 
@@ -71,6 +74,7 @@ def build(lowered: Module, target: str, options: Options, weights: dict[str, np.
         backend = importlib.import_module(BACKENDS[target])
     except ModuleNotFoundError as error:
         raise UnsupportedError(f"the {target} target needs {error.name}, which is not installed") from error
+    check_memory(lowered.name, weights=sum(each.nbytes for each in lowered.weights.values()))
     weights = {} if weights is None else weights
     for name, start in lowered.weights.items():
         if name not in weights or (weights[name].shape, weights[name].dtype) != (start.shape, start.dtype):

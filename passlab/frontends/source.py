@@ -75,6 +75,10 @@ class Traced:
     scalars: bool = False  # outputs of shape () come back as NumPy scalars, as NumPy gives them
     guards: tuple[Guard, ...] = ()
 
+    def result(self, outputs: tuple[Any, ...]) -> Any:
+        """What the call gives, from the module's outputs."""
+        return self.rebuild(outputs) if self.rebuild else outputs[0] if len(outputs) == 1 else outputs
+
 
 class Source:
     """Something that can be compiled. A front end gives `trace`, and `load` if it reads files."""

@@ -10,6 +10,7 @@ import pytest
 import passlab as pl
 from passlab.backends.cpu.build import CpuCode
 from passlab.backends.cpu.runtime import system
+from passlab.core.memory import memory_limit
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 
@@ -93,7 +94,7 @@ def test_the_memory_limit_of_a_control_group_counts(tmp_path):
     for name, text in {"proc/self/cgroup": "0::/a", "sys/fs/cgroup/a/memory.max": "4096\n"}.items():
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text(text)
-    assert system.memory_limit(tmp_path) == 4096
+    assert memory_limit(tmp_path) == 4096
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32, np.int64, np.complex128])

@@ -21,8 +21,9 @@ from passlab.backends.cpu.runtime.layout import Fetch, Test
 from passlab.backends.cpu.runtime.library import runtime
 from passlab.backends.cpu.runtime.plan import NativeProgram, PlanBuilder
 from passlab.backends.executable import Executable, external_array
-from passlab.core.errors import Error, LimitError
+from passlab.core.errors import Error
 from passlab.core.ir import Instruction, Location, Module
+from passlab.core.memory import check_memory
 from passlab.core.ops.buffers import run_invoke
 from passlab.core.target import Target, cpu_target
 from passlab.core.types import Type
@@ -95,8 +96,13 @@ class CpuExecutable(Executable, CpuCode):
         arena = program.arena_bytes + max((code.shared_bytes for code in codes), default=0)
         scratch = max((code.scratch_bytes for code in codes), default=0)
         results = sum(each.nbytes for each in body.output_types)
-        _check_memory(
-            module.name, workspace=arena + scratch * threads, results=results, constants=program.constant_bytes
+        read = [*body.parameter_types, *(each.types[0] for each in program.externals)]
+        check_memory(
+            module.name,
+            inputs=sum(each.nbytes for each in read),
+            workspace=arena + scratch * threads,
+            results=results,
+            constants=program.constant_bytes,
         )
         address, code = jit.link_program(program.code, program.kernels, self.target)
         self.native = NativeProgram(
@@ -145,13 +151,6 @@ class CpuExecutable(Executable, CpuCode):
         nanoseconds = np.zeros(len(program.launches), np.int64)
         constants = [*self.native.constants, nanoseconds]
         return _entry(dataclasses.replace(self.native, address=address, code=code, constants=constants)), nanoseconds
-
-
-def _check_memory(name: str, **needs: int) -> None:
-    """Refuse at once what would otherwise end with the system killing the process."""
-    if sum(needs.values()) > (limit := system.memory_limit()):
-        parts = ", ".join(f"{size / 2**30:,.1f} GiB of {what}" for what, size in needs.items())
-        raise LimitError(f"{name} needs more than the {limit / 2**30:,.1f} GiB of memory that there is: {parts}")
 
 
 def _constant_block(program: Program) -> np.ndarray:

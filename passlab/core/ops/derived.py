@@ -28,8 +28,8 @@ def exact(formula: Formula) -> Formula:
     return formula
 
 
-def rounded(formula: Formula, ufunc: np.ufunc | None = None, wide: bool = True) -> Formula:
-    """A composite whose meaning is NumPy's. Its formula works on narrow floats in float32, and rounds once."""
+def in_working_precision(formula: Formula) -> Formula:
+    """The formula, made to work on narrow floats in float32 and to round once."""
 
     @functools.wraps(formula)
     def expansion(*operands: Value) -> Value:
@@ -37,8 +37,14 @@ def rounded(formula: Formula, ufunc: np.ufunc | None = None, wide: bool = True) 
         working = [convert(operand, accumulator_dtype(operand.dtype)) for operand in operands]
         return convert(formula(*working), operands[0].dtype)
 
-    ufunc = ufunc or getattr(np, formula.__name__)
-    composite(expansion, elementwise=True, arithmetic=True, meaning=meanings.wide(ufunc) if wide else ufunc)
+    return expansion
+
+
+def rounded(formula: Formula, wide: bool = True) -> Formula:
+    """A composite whose meaning is that of NumPy's ufunc of the same name."""
+    ufunc = getattr(np, formula.__name__)
+    meaning = meanings.wide(ufunc) if wide else ufunc
+    composite(in_working_precision(formula), elementwise=True, arithmetic=True, meaning=meaning)
     return formula
 
 
@@ -154,14 +160,12 @@ def _past_zero(rest: Value, divisor: Value) -> Any:
     return (rest != 0) & ((rest < 0) != (divisor < 0))
 
 
-@functools.partial(rounded, ufunc=np.remainder, wide=False)
 def float_remainder(a: Value, b: Value) -> Value:
     """`%` on floats: the result has the divisor's sign."""
     rest: Any = np.fmod(a, b)
     return where(_past_zero(rest, b), rest + b, np.copysign(rest, b))
 
 
-@functools.partial(rounded, ufunc=np.floor_divide, wide=False)
 def float_floor_divide(a: Value, b: Value) -> Value:
     """`//` on floats. It agrees with `%`, which floor(a / b) does not: 1 // 0.1 is 9."""
     rest: Any = np.fmod(a, b)
@@ -179,15 +183,25 @@ def repeated_product(x: Value, count: int) -> Value:
     return half * half * x if count % 2 else half * half
 
 
-@exact
 def integer_power(x: Value, exponent: Value) -> Value:
     """x**exponent on integers, which wraps. A negative exponent gives the true power, truncated."""
+    known = exponent.constant
+    if known is not None and known.size and not any(known.strides) and known.flat[0] >= 0:
+        return repeated_product(x, int(known.flat[0]))
     result, factor = _filled(x, 1), x
     # Higher bits change nothing for an odd x, whose powers repeat, and an even x has wrapped to 0 by then.
     for bit in range(8 * x.itemsize - 1):
         result, factor = where((exponent >> bit) & 1 == 1, result * factor, result), factor * factor
     result = where((x & 1 == 0) & (exponent >= 8 * x.itemsize), 0, result)
     return where((exponent < 0) & (abs(x) != 1), 0, result)
+
+
+# These ops are primitives for some kinds of dtype, and are expanded like composites for the kinds named here.
+EXPANDED_KINDS: dict[str, tuple[str, Formula]] = {
+    "remainder": ("f", in_working_precision(float_remainder)),
+    "floor_divide": ("f", in_working_precision(float_floor_divide)),
+    "power": ("iu", integer_power),
+}
 
 
 @exact

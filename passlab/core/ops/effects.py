@@ -35,7 +35,10 @@ def live_object(opaque: Opaque) -> Any:
 
 def _external_type(*, array: Opaque, types: tuple[Type, ...]) -> Type:
     require(isinstance(array, Opaque), "array must be a live object")
-    return _one_type(types)
+    declared = _one_type(types)
+    if isinstance(array.target, np.ndarray):
+        require(type_of(array.target) == declared, f"the captured array is {type_of(array.target)}, not {declared}")
+    return declared
 
 
 define(
@@ -142,6 +145,7 @@ def seed(fixed: int | None = None) -> Value:
 
 def _callback_types(*operands: Type, function: Opaque, types: tuple[Type, ...]) -> tuple[Type, ...]:
     require(isinstance(function, Opaque), "function must be a live object")
+    require(function.target is None or callable(function.target), "function cannot be an array")
     return types
 
 

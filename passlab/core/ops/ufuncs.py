@@ -28,9 +28,6 @@ OP_FOR_KIND = {
         ("absolute", "b", SAME),
         ("floor ceil trunc", "biu", SAME),
         ("conjugate", "biuf", SAME),
-        ("power", "iu", "integer_power"),
-        ("floor_divide", "f", "float_floor_divide"),
-        ("remainder", "f", "float_remainder"),
         ("float_power", "fc", "power"),
         ("expit", "f", "sigmoid"),
     ]
@@ -80,11 +77,9 @@ def apply_ufunc(ufunc: np.ufunc, *operands: Any, dtype: Any = None, casting: str
     if name in OTHER_UFUNCS:
         return OTHER_UFUNCS[name](*values)
     op = OP_FOR_KIND.get((name, kind_of(dtypes[0])), name)
-    if op == "integer_power" and (exponent := values[1].constant) is not None and exponent.size:
-        if exponent.min() < 0:
-            raise ValueError("Integers to negative integer powers are not allowed.")
-        if not any(exponent.strides):
-            return derived.repeated_product(values[0], int(exponent.flat[0]))
+    exponent = values[1].constant if op == "power" and dtypes[0].kind == "i" else None
+    if exponent is not None and exponent.min(initial=0) < 0:
+        raise ValueError("Integers to negative integer powers are not allowed.")
     return convert(current_graph().add(op, values)[0] if op else values[0], dtypes[-1])
 
 

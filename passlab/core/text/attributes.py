@@ -95,5 +95,10 @@ def _read_word(scanner: Scanner, store: Store) -> Any:
         raise scanner.error(f"{word[:40]} is not a dtype, a combiner, True, False or None: a string needs quotes")
     scanner.expect("(")
     opaque = store.opaque(scanner)
+    if scanner.take(","):
+        captured = read_type_or_literal(scanner, store)
+        if not isinstance(captured, Literal):
+            raise scanner.error("expected the elements of the captured array, as in f32[2]([1.0, 2.0])")
+        opaque = Opaque(captured.array, opaque.label) if opaque.target is None else opaque
     scanner.expect(")")
     return opaque

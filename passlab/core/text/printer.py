@@ -117,7 +117,10 @@ class _DataPrinter(Printer):
 
     def content(self, owner: str | None, held: Literal | Opaque) -> str:
         if isinstance(held, Opaque):
-            return format_held(held)
+            if not isinstance(held.target, np.ndarray):
+                return format_held(held)
+            captured = Literal(held.target)
+            return f"{format_held(held)}, {captured.type}({self.content(owner, captured)})"
         literal = Literal(held.array, held.type) if held.recipe else held  # it may turn out to be a splat
         text = super().content(owner, literal)
         if text == "...":

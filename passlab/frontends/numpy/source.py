@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from passlab.core.errors import UnsupportedError
+from passlab.core.errors import MemoryLimitError, UnsupportedError
 from passlab.core.evaluate import run_module
 from passlab.core.float_mode import standard_floats
 from passlab.core.ir import Module
@@ -47,6 +47,8 @@ class FunctionSource(Source):
                 results, structure = flatten(callee(self.function)(*arguments[0], **arguments[1]))
                 _refuse_lost_assignments(given, flatten(arguments)[0], results)
                 results = list(map(_output, results))
+            except MemoryError as error:
+                raise MemoryLimitError(f"there is too little memory to trace {self.name}: {error}") from error
             finally:
                 guards = trace.watch.finish(settled)
             taken = set(trace.names.values())

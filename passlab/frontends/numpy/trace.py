@@ -16,6 +16,7 @@ from passlab.core.ir import NOWHERE, Instruction, Location, Region
 from passlab.core.ops.effects import external
 from passlab.core.types import Type
 from passlab.core.value import Value
+from passlab.core.verify import check_size
 
 from .libraries import Owner, owner_of_module
 from .watch import Watch
@@ -47,6 +48,10 @@ class Trace(Graph):
         while frame and owner_of_module(frame.f_globals.get("__name__", "")) is not Owner.USER:
             frame = frame.f_back
         return Location(frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
+
+    def append(self, instruction: Instruction) -> tuple[Value, ...]:
+        check_size(self.next_id, len(self.scopes) - 1)  # so that an endless Python loop or recursion ends too
+        return super().append(instruction)
 
     def region(self, types: Iterable[Type], build: Callable[..., Any]) -> Region:
         self.scopes.append(object())

@@ -2,6 +2,7 @@
 
     softplus(x)  ->  add(maximum(x, 0), log1p(exp(negative(absolute(x)))))
 
+`%` and `//` on floats and `**` on integers go the same way, as no processor has them.
 No back end knows a composite, so this pass is required. Fusion then puts the pieces back into one loop.
 """
 
@@ -11,12 +12,27 @@ from collections.abc import Collection
 
 from passlab.core import LimitError, Module, Rebuilder
 from passlab.core.op import OPS
+from passlab.core.ops.derived import EXPANDED_KINDS
+from passlab.core.ops.promotion import kind_of
 
 MAX_DEPTH = 64  # of composites that are defined by other composites
 
 
 def expand_composites(module: Module) -> Module:
-    return expand(module, [name for name, op in OPS.items() if op.expansion])
+    composites = [name for name, op in OPS.items() if op.expansion]
+    return expand(_expand_kinds(expand(module, composites)), composites)
+
+
+def _expand_kinds(module: Module) -> Module:
+    if module.body.ops.isdisjoint(EXPANDED_KINDS):
+        return module
+    with Rebuilder(module) as rebuilder:
+        for node in rebuilder.nodes(*EXPANDED_KINDS):
+            kinds, formula = EXPANDED_KINDS[node.op]
+            if kind_of(node.result.dtype) in kinds:
+                kind = "approximate" if kinds == "f" else "exact"
+                rebuilder.replace(node, formula(*node.operands), f"expand_{node.op}", kind=kind, function=formula)
+    return rebuilder.finish()
 
 
 def expand(module: Module, composites: Collection[str]) -> Module:

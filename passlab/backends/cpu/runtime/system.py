@@ -11,11 +11,11 @@ import math
 import os
 import platform
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from passlab.backends.cpu.runtime.words import Function, Word, define
 from passlab.core.errors import UnsupportedError
+from passlab.core.memory import group_limits
 
 WINDOWS, MACOS, LINUX = (sys.platform == name for name in ("win32", "darwin", "linux"))
 ARM = platform.machine().lower() in ("aarch64", "arm64")
@@ -49,39 +49,8 @@ def available_cores() -> int:
 @functools.cache
 def cpu_quotas(root: Path) -> list[int]:
     """The limits, in cores, of this process's control groups and their ancestors."""
-    limits = _group_limits(root, "cpu", ("cpu.cfs_quota_us", "cpu.cfs_period_us"), ("cpu.max",))
+    limits = group_limits(root, "cpu", ("cpu.cfs_quota_us", "cpu.cfs_period_us"), ("cpu.max",))
     return [math.ceil(int(limit[0]) / int(limit[1])) for limit in limits if len(limit) == 2]
-
-
-@functools.cache
-def memory_limit(root: Path = Path("/")) -> int:
-    """The bytes of memory that this process could have at most."""
-    limits = _group_limits(root, "memory", ("memory.limit_in_bytes",), ("memory.max",))
-    # Windows does not promise memory that it lacks, so there an allocation fails in good time by itself.
-    physical = 2**47 if WINDOWS else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *(int(limit[0]) for limit in limits)])
-
-
-def _group_limits(
-    root: Path, controller: str, old_files: tuple[str, ...], files: tuple[str, ...]
-) -> Iterator[list[str]]:
-    """The words in these files, for each of Linux's control groups above this process that sets a number."""
-    for membership in _words(root / "proc/self/cgroup"):
-        controllers, _, group = membership.partition(":")[2].partition(":")
-        if controllers and controller not in controllers.split(","):
-            continue
-        for part in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
-            folder = root / "sys/fs/cgroup" / controllers / part
-            limit = [word for name in (old_files if controllers else files) for word in _words(folder / name)]
-            if limit and limit[0].isdigit():
-                yield limit
-
-
-def _words(path: Path) -> list[str]:
-    try:
-        return path.read_text(encoding="utf-8").split()
-    except OSError:
-        return []
 
 
 def cache_folder() -> Path:

@@ -39,6 +39,11 @@ def _beside(node: Node, number: int) -> tuple[Value, Any] | None:
     return None
 
 
+def _beside_neutral(node: Node) -> tuple[Value, Any] | None:
+    rounds_down = node.op == "floor_divide" and is_float(node.result.dtype)  # 2.5 // 1 is 2
+    return None if rounds_down else _beside(node, NEUTRAL[node.op])
+
+
 def _flushes(dtype: DType) -> bool:
     return is_inexact(dtype) and rewriting().source.flush_denormals
 
@@ -53,7 +58,7 @@ def _is_exactly_neutral(node: Node, scalar: Any) -> bool:
 @rule(*NEUTRAL, kind="exact")
 def remove_neutral(node: Node) -> Value | Decline | None:
     """x * 1 and x - 0 are x, and so is x + 0 for integers."""
-    if (match := _beside(node, NEUTRAL[node.op])) is None:
+    if (match := _beside_neutral(node)) is None:
         return None
     other, scalar = match
     if not _is_exactly_neutral(node, scalar):
@@ -86,7 +91,7 @@ def assume_finite_math(node: Node) -> Any:
     """With `fast_math`, floats obey the identities of real numbers."""
     if not rewriting().source.fast_math or not is_inexact(node.result.dtype):
         return None
-    if match := _beside(node, NEUTRAL[node.op]):
+    if match := _beside_neutral(node):
         return match[0]
     left, right = node.operands
     if node.op in ("subtract", "divide") and splat_of(left) == 0:
