@@ -37,11 +37,11 @@ def explained(error: Exception) -> str:
     return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
 
 
-def _text_or_reason(method: Callable[[], object]) -> str:
+def _listing(write: Callable[[], object], title: str, language: str) -> dict[str, str]:
     try:
-        return str(method())
+        return {"title": title, "language": language, "text": str(write())}
     except Error as error:  # such as a tool that is not installed, which must not hide the other pages
-        return str(error)
+        return {"title": title, "language": "text", "text": str(error)}
 
 
 class Answers:
@@ -100,9 +100,7 @@ class Answers:
     def listings(self, position: int) -> list[dict[str, str]]:
         kernel = self._kernels[position]
         return [
-            {"title": title, "language": language, "text": _text_or_reason(getattr(kernel, method))}
-            for method, (title, language) in _LISTINGS.items()
-            if hasattr(kernel, method)
+            _listing(getattr(kernel, method), *page) for method, page in _LISTINGS.items() if hasattr(kernel, method)
         ]
 
     def memory(self) -> list[dict[str, Any]]:
@@ -124,8 +122,7 @@ class Answers:
         snapshot = self.snapshots[number]
         name, module = namer(snapshot), snapshot.module
         id = next((id for line in snapshot.lines for id in line.ids if name(id) == label), None)
-        if module is not None and isinstance(id, str):
-            id = next((each for each, text in module.names.items() if text == id.lstrip("%")), None)
+        id = None if id is None else snapshot.value_id(id)
         if module is None or id not in module.definitions:
             raise Error("This snapshot gives it no numbers.")
         if self._run and self._run.module is module and id in self._run.values:
@@ -133,5 +130,5 @@ class Answers:
         run, found = measure(module, self.recording, id, self._run, tick)
         self._run = run
         if found is None:
-            raise Error(str(run.error or "It is not computed on these inputs."))
+            raise Error(str((run and run.error) or "It is not computed on these inputs."))
         return plain(found)

@@ -101,7 +101,7 @@ def _jobs(recording: Recording) -> list[str]:
         "blame",
         "first_nan",
         *["reduce", "vary", "resume"] * can_rerun,
-        *["benchmark"] * can_run,
+        *["benchmark"] * (can_run or recording.machine_code is not None),
         *["slowdown"] * (can_run and can_rerun),
     ]
 
@@ -116,7 +116,7 @@ def _step(step: Step, numbers: dict[Snapshot, int], pool: Pool) -> dict[str, Any
     return {
         "name": step.name,
         "level": step.new.level,
-        "help": step.doc,
+        "help": "\n\n".join([" ".join([step.doc, *step.remarks[:1]]), *step.remarks[1:]]),
         "before": numbers[step.old],
         "after": numbers[step.new],
         "changed": step.changed,

@@ -64,7 +64,8 @@ def describe_results(recording: Recording, found: Mapping[str, Any]) -> dict[str
             results["reports"].append({**_report(culprit), "place": results[name]})
     if reduction := found.get("reduce"):
         results["reports"].append(_reduction(reduction))
-    results["reports"] += [_report(found[name]) for name in ("first_nan", "check") if found.get(name) is not None]
+    others = (each for name, each in found.items() if name not in ("blame", "slowdown", "benchmark"))
+    results["reports"] += [_report(each) for each in others if isinstance(each, Report)]
     if "check" in found:
         results["check"] = {
             "steps": [{"verdict": each.verdict, "message": each.message} for each in found["check"].steps]
@@ -76,24 +77,25 @@ def describe_results(recording: Recording, found: Mapping[str, Any]) -> dict[str
     return results
 
 
-def _report(result: Report) -> dict[str, Any]:
-    def table(each: Table) -> dict[str, Any]:
-        rows = [list(map(with_cells_named, row)) for row in each.rows]
-        return {"columns": each.headers, "rows": rows, "numeric": numeric_columns(each)}
+def _table(table: Table) -> dict[str, Any]:
+    rows = [list(map(with_cells_named, row)) for row in table.rows]
+    return {"columns": table.headers, "rows": rows, "numeric": numeric_columns(table)}
 
-    tables = [table(each) for each in result.tables() if each.rows]
+
+def _report(result: Report) -> dict[str, Any]:
+    tables = [_table(each) for each in result.tables() if each.rows]
     return {"title": with_cells_named(result.headline()), "tone": tone(result), "tables": tables}
 
 
 def _place_of(recording: Recording, culprit: Culprit) -> dict[str, Any] | None:
     """None for a fault before the first pass or after the last."""
-    step, node = culprit.step, culprit.node
+    step, node, line = culprit.step, culprit.node, culprit.shown_line
     if step not in recording.steps:
         return None
     return {
         "step": recording.steps.index(step),
         "rewrite": step.rewrites.index(culprit.rewrite) if culprit.rewrite in step.rewrites else None,
-        "value": next(map(namer(step.old), node.instruction.results), None) if node else None,
+        "value": next(map(namer(step.old), line.ids if line else node.instruction.results), None) if node else None,
     }
 
 

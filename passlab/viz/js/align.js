@@ -68,12 +68,16 @@ export function differingWords(left, right) {
   const isBlank = (word) => !word.trim();
   // Words repeat within a line, so every equal pair is a candidate, as long as there are few.
   const everyPair = () =>
-    left.flatMap((word, i) => right.flatMap((other, j) => (word === other && !isBlank(word) ? [[i, j]] : [])).reverse());
+    left.flatMap((word, i) =>
+      right.flatMap((other, j) => (word === other && !isBlank(word) ? [[i, j]] : [])).reverse(),
+    );
   const pairs = left.length * right.length < 40_000 ? longestRising(everyPair()) : matching(left, right);
   return [left, right].map((words, side) => {
     const shared = new Set(pairs.map((pair) => pair[side]));
     const differs = (index) => index in words && !shared.has(index) && !isBlank(words[index]);
-    return new Set([...words.keys()].filter((at) => differs(at) || (!shared.has(at) && differs(at - 1) && differs(at + 1))));
+    return new Set(
+      [...words.keys()].filter((at) => differs(at) || (!shared.has(at) && differs(at - 1) && differs(at + 1))),
+    );
   });
 }
 
@@ -100,7 +104,7 @@ export function fold(rows, wanted, context = 3) {
     if (wanted(row)) near.fill(1, Math.max(0, index - context), index + context + 1);
   });
   const shown = [];
-  for (let start = 0; start < rows.length; ) {
+  for (let start = 0; start < rows.length;) {
     let end = start;
     while (end < rows.length && !near[end]) end += 1;
     if (end - start > context) shown.push({ status: "folded", rows: rows.slice(start, end) });

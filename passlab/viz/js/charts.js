@@ -44,7 +44,9 @@ export function yAxis(scale, left, right, format) {
 }
 
 export function histogram(counts, low, high) {
-  const edges = [...counts.keys(), counts.length].map((index) => low + (high / counts.length - low / counts.length) * index);
+  const edges = [...counts.keys(), counts.length].map(
+    (index) => low + (high / counts.length - low / counts.length) * index,
+  );
   const [width, height] = [200, 46];
   const bar = width / counts.length;
   const most = Math.max(...counts);

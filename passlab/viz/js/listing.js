@@ -37,17 +37,25 @@ export function code(app, text, language = app.recording.language) {
 
 /** A line with its number. */
 export function numbered(app, text, number, language, attributes = {}) {
-  return html("div.line.numbered", { ...attributes, style: indentOf(text) }, html("span.gutter", {}, number), code(app, text, language));
+  return html(
+    "div.line.numbered",
+    { ...attributes, style: indentOf(text) },
+    html("span.gutter", {}, number),
+    code(app, text, language),
+  );
 }
 
 /** A short file, whole. */
 export function codeBlock(app, text, language) {
   let isInDocstring = false;
-  const lines = text.trimEnd().split("\n").map((line, index) => {
-    const row = numbered(app, line, index + 1, isInDocstring ? "docstring" : language);
-    if (line.split('"""').length % 2 === 0) isInDocstring = !isInDocstring;
-    return row;
-  });
+  const lines = text
+    .trimEnd()
+    .split("\n")
+    .map((line, index) => {
+      const row = numbered(app, line, index + 1, isInDocstring ? "docstring" : language);
+      if (line.split('"""').length % 2 === 0) isInDocstring = !isInDocstring;
+      return row;
+    });
   return html("div.block", {}, lines);
 }
 
@@ -93,13 +101,17 @@ export class DiffPane {
     const isChange = (row) => row.status !== "same";
     const isSame = counts.same === rows.length;
     this.layout = isSame ? "unified" : layout;
-    this.draw(isSame ? rows : fold(layout === "split" ? sideBySide(rows) : rows, (row) => isChange(row) || this.isMarked(row)));
+    this.draw(
+      isSame ? rows : fold(layout === "split" ? sideBySide(rows) : rows, (row) => isChange(row) || this.isMarked(row)),
+    );
     if (!this.revealMarked()) this.rows.reveal(Math.max(0, this.shown.findIndex(isChange)));
     return counts;
   }
 
   isMarked(row) {
-    return this.app.state.value !== null && [row.before, row.after].some((line) => line && this.app.markOf(line.values));
+    return (
+      this.app.state.value !== null && [row.before, row.after].some((line) => line && this.app.markOf(line.values))
+    );
   }
 
   revealMarked() {
@@ -116,7 +128,11 @@ export class DiffPane {
     this.shown = shown;
     const render = (row, index) => {
       if (row.status !== "folded") return diffRow(this.app, row, this.layout);
-      return html("div.fold", pressable(() => this.unfold(index)), `⋯ ${plural(row.rows.length, "unchanged line")}`);
+      return html(
+        "div.fold",
+        pressable(() => this.unfold(index)),
+        `⋯ ${plural(row.rows.length, "unchanged line")}`,
+      );
     };
     this.rows.show(shown, render, { startsAtTop: false });
   }

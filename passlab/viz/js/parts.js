@@ -39,7 +39,12 @@ export function select(label, options, current, choose) {
 
 /** What a view shows in place of content. */
 export function notice(title, ...rest) {
-  return html("div.notice", {}, html("strong", {}, title), rest.map((part) => part && html("div", {}, part)));
+  return html(
+    "div.notice",
+    {},
+    html("strong", {}, title),
+    rest.map((part) => part && html("div", {}, part)),
+  );
 }
 
 /** A view's frame that says it is waiting, and why if the wait ends badly. */
@@ -66,7 +71,11 @@ export function table(columns, rows, { numeric = [], attributes = () => ({}) } =
     "table.table",
     {},
     html("thead", {}, html("tr", {}, columns.map(cell("th")))),
-    html("tbody", {}, rows.map((row, index) => html("tr", attributes(index), row.map(cell("td"))))),
+    html(
+      "tbody",
+      {},
+      rows.map((row, index) => html("tr", attributes(index), row.map(cell("td")))),
+    ),
   );
 }
 

@@ -29,7 +29,10 @@ export class Recording {
   listing(snapshot) {
     if (!this.listings.has(snapshot)) {
       const runs = this.snapshots[snapshot].runs;
-      this.listings.set(snapshot, runs.flatMap(([first, length]) => this.lines.slice(first, first + length)));
+      this.listings.set(
+        snapshot,
+        runs.flatMap(([first, length]) => this.lines.slice(first, first + length)),
+      );
     }
     return this.listings.get(snapshot);
   }

@@ -33,7 +33,10 @@ export class Rows {
     if (!this.pages[page] || this.built.has(page)) return;
     this.built.add(page);
     const rows = this.items.slice(page * PAGE, (page + 1) * PAGE);
-    fill(this.pages[page], rows.map((item, index) => this.render(item, page * PAGE + index))).removeAttribute("style");
+    fill(
+      this.pages[page],
+      rows.map((item, index) => this.render(item, page * PAGE + index)),
+    ).removeAttribute("style");
   }
 
   /** Scrolls to a row, and returns its element. */

@@ -89,11 +89,24 @@ export function debuggerShell(app, ...extras) {
   const inspector = valueView(app);
   app.watch(["value"], () => (inspector.hidden = app.state.value === null));
   const main = html("div.main", {}, stepper(app, true), tabs(app), stage(app));
-  return frame(app, "whole", header(app, extras), jobStrip(app), html("div.body", {}, passesView(app), main), inspector);
+  return frame(
+    app,
+    "whole",
+    header(app, extras),
+    jobStrip(app),
+    html("div.body", {}, passesView(app), main),
+    inspector,
+  );
 }
 
 export function singleView(app) {
   const { view } = app.state;
   const element = html("div.stage", {}, VIEWS[view](app));
-  return frame(app, `single single-${view}`, jobStrip(app), ABOUT_ONE_STEP.includes(view) && stepper(app, false), element);
+  return frame(
+    app,
+    `single single-${view}`,
+    jobStrip(app),
+    ABOUT_ONE_STEP.includes(view) && stepper(app, false),
+    element,
+  );
 }

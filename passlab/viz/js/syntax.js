@@ -33,7 +33,7 @@ export function tokens(line, language, isValue = () => false) {
     let kind = ["comment", "string", "type"].find((name) => groups[name] !== undefined);
     if (groups.word === undefined) return { text, kind };
     if (isValue(text)) kind = "value";
-    else if (TYPE.test(text)) kind = "type";
+    else if (language !== "python" && TYPE.test(text)) kind = "type";
     else if (/^[%@$]/.test(text)) kind = "name";
     else if (KEYWORD.test(text)) kind = "keyword";
     else if (index > opFrom) kind = "op";

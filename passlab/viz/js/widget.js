@@ -93,7 +93,12 @@ function hideSummary(model, signal) {
 async function render({ model, el }) {
   const showing = new AbortController();
   const [data, results] = await Promise.all(["_data", "_results"].map((name) => unpack(model.get(name))));
-  const app = new App(new Recording(data), kernelLink(model, showing.signal), { ...traitsOf(model), results }, showing.signal);
+  const app = new App(
+    new Recording(data),
+    kernelLink(model, showing.signal),
+    { ...traitsOf(model), results },
+    showing.signal,
+  );
   const root = model.get("_whole") ? debuggerShell(app) : singleView(app);
   const resize = () => (root.style.height = `${model.get("height")}px`);
   resize();

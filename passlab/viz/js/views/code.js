@@ -38,7 +38,9 @@ export function codeView(app) {
       const listings = await app.ask("listings", app.state.kernel);
       return () => showListings(listings);
     };
-    app.watchAsync(["kernel"], loadListings, ({ message }) => showListings([{ title: "Not available", text: message }]));
+    app.watchAsync(["kernel"], loadListings, ({ message }) =>
+      showListings([{ title: "Not available", text: message }]),
+    );
   };
   app.watchAsync([], () => app.ask("kernels").then((kernels) => () => showKernels(kernels)), fail);
   return element;

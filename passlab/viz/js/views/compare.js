@@ -15,13 +15,21 @@ function listings(app, variant) {
   const head = (title, recording, index) => {
     const { name, after } = recording.step(index);
     const size = plural(recording.snapshots[after].nodes, "node");
-    return html("div", {}, html("strong", {}, title), html("span.muted", {}, ` ${index === INPUT ? "" : "after "}${name}, ${size}`));
+    return html(
+      "div",
+      {},
+      html("strong", {}, title),
+      html("span.muted", {}, ` ${index === INPUT ? "" : "after "}${name}, ${size}`),
+    );
   };
   app.watch(["step"], () => {
     // Where the other pipeline lacks this pass, its program is as the last shared pass left it.
     const twin = variant.twins.slice(0, app.state.step + 1).findLast(Number.isInteger) ?? INPUT;
     fill(heads, head("This recording", app.recording, app.state.step), head(variant.title, other, twin));
-    fill(counts, tally(pane.show(app.recording.listing(app.step.after), other.listing(other.step(twin).after), "split")));
+    fill(
+      counts,
+      tally(pane.show(app.recording.listing(app.step.after), other.listing(other.step(twin).after), "split")),
+    );
   });
   return [counts, [heads, pane.element]];
 }
@@ -33,11 +41,17 @@ export function compareView(app) {
     showing.abort();
     showing = new AbortController();
     const { vary } = app.state.results;
-    if (!vary) return fill(element, notice("Nothing to compare", "Switch a pass off, change one of its options, or edit its IR."));
+    if (!vary)
+      return fill(
+        element,
+        notice("Nothing to compare", "Switch a pass off, change one of its options, or edit its IR."),
+      );
     const [counts, code] = listings(app.until(showing.signal), vary);
     const pages = { code, steps: html("div.page.scroll", { tabindex: 0 }, report(app, vary.report)) };
     const body = html("div.view", {}, code);
-    const pick = choice("Comparison", { code: "At this step", steps: "All steps" }, "code", (page) => fill(body, pages[page]));
+    const pick = choice("Comparison", { code: "At this step", steps: "All steps" }, "code", (page) =>
+      fill(body, pages[page]),
+    );
     fill(element, html("div.toolbar", {}, counts, pick), body);
   });
   return element;

@@ -25,7 +25,10 @@ export function diffView(app) {
   const start = () => {
     const layout = () => app.state.layout ?? (element.clientWidth >= ROOM_FOR_TWO_COLUMNS ? "split" : "unified");
     const names = { split: "Side by side", unified: "Unified" };
-    fill(layouts, choice("Layout", names, layout(), (chosen) => app.set({ layout: chosen })));
+    fill(
+      layouts,
+      choice("Layout", names, layout(), (chosen) => app.set({ layout: chosen })),
+    );
     app.watch(["step", "base", "layout"], () => {
       const before = app.state.base === null ? app.step.before : recording.step(app.state.base).after;
       fill(counts, tally(pane.show(recording.listing(before), recording.listing(app.step.after), layout())));

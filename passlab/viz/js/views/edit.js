@@ -9,9 +9,16 @@ export function editView(app) {
   const compile = () => app.link.run("resume", { step: app.state.step, text: text.value });
   const run = button("Compile from here", compile, { class: "primary" });
   app.watch(["step"], () => {
-    text.value = app.recording.listing(app.step.after).map((line) => `${line.text}\n`).join("");
+    text.value = app.recording
+      .listing(app.step.after)
+      .map((line) => `${line.text}\n`)
+      .join("");
     run.hidden = app.state.step === INPUT;
   });
-  const hint = html("div.tally.muted", {}, "The later passes run on this text, and the result shows beside this recording.");
+  const hint = html(
+    "div.tally.muted",
+    {},
+    "The later passes run on this text, and the result shows beside this recording.",
+  );
   return html("div.view", {}, html("div.toolbar", {}, hint, run), text);
 }

@@ -11,7 +11,11 @@ export function blamed({ step, rewrite, value }) {
 
 function reportTable({ columns, rows, numeric }) {
   const cell = (text, index) => (columns[index] === "verdict" && text ? verdictBadge(text) : text);
-  return table(columns, rows.map((row) => row.map(cell)), { numeric });
+  return table(
+    columns,
+    rows.map((row) => row.map(cell)),
+    { numeric },
+  );
 }
 
 function listing(app, { title, text, language }) {

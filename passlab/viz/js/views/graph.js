@@ -95,9 +95,14 @@ export function graphView(app) {
   const showMarks = () => {
     const isMarked = isMarkedIn(app);
     for (const { section, element } of shown) {
-      const keys = new Set(ownNodes(section).filter(isMarked).map(({ key }) => key));
+      const keys = new Set(
+        ownNodes(section)
+          .filter(isMarked)
+          .map(({ key }) => key),
+      );
       element.querySelector("summary")?.classList.toggle("holds", keys.size > 0);
-      for (const node of element.querySelectorAll(".closed")) node.classList.toggle("holds", keys.has(node.dataset.key));
+      for (const node of element.querySelectorAll(".closed"))
+        node.classList.toggle("holds", keys.has(node.dataset.key));
     }
   };
   const goTo = (key) => reveal((node) => node.key === key, { always: true });
@@ -105,8 +110,14 @@ export function graphView(app) {
     leave.hidden = !inside;
     if (pane.contains(document.activeElement)) pane.focus({ preventScroll: true });
     const isAlone = sections.length === 1;
-    shown = sections.map((section) => ({ section, ...sectionElement(app, section, layouts.get(section), isAlone, goTo) }));
-    fill(canvas, shown.length ? shown.map(({ element }) => element) : notice("No graph", "This snapshot has no nodes."));
+    shown = sections.map((section) => ({
+      section,
+      ...sectionElement(app, section, layouts.get(section), isAlone, goTo),
+    }));
+    fill(
+      canvas,
+      shown.length ? shown.map(({ element }) => element) : notice("No graph", "This snapshot has no nodes."),
+    );
     fill(counts, app.state.plainGraph ? null : tally(countsOf(sections.flatMap(ownNodes))));
     showMarks();
     fit(SMALLEST_READABLE);

@@ -21,7 +21,12 @@ export function jobButtons(app) {
   app.watch(["job"], () => {
     for (const element of buttons) element.setAttribute("aria-disabled", String(app.state.job.status === "running"));
   });
-  return html("div.jobs", {}, offered.includes("check") && html("label.muted", { title }, edges, "edge inputs"), buttons);
+  return html(
+    "div.jobs",
+    {},
+    offered.includes("check") && html("label.muted", { title }, edges, "edge inputs"),
+    buttons,
+  );
 }
 
 /** The state that shows what a finished job found. */
@@ -43,7 +48,11 @@ export function jobStrip(app) {
     if (total) Object.assign(bar, { max: total, value: done });
     else bar.removeAttribute("value");
     if (status !== "running") {
-      refill(element, label, button("✕", () => app.set({ job: {} }), { class: "quiet", "aria-label": "Dismiss" }));
+      refill(
+        element,
+        label,
+        button("✕", () => app.set({ job: {} }), { class: "quiet", "aria-label": "Dismiss" }),
+      );
     } else if (cancel.parentNode !== element) fill(element, label, bar, cancel);
   });
   return element;

@@ -27,8 +27,20 @@ function lifetimes(app, buffers, arena) {
       label && svg("text", { x: box.x + wide / 2, y: box.y + tall / 2 + 4 }, label),
     );
   });
-  const caption = svg("text.tick", { x: (left + width) / 2, y: height - 4, "text-anchor": "middle" }, "position in the program");
-  return chart("Buffer lifetimes", width, height, xAxis(x, 10, bottom, count), yAxis(y, left, width - 12, bytes), boxes, caption);
+  const caption = svg(
+    "text.tick",
+    { x: (left + width) / 2, y: height - 4, "text-anchor": "middle" },
+    "position in the program",
+  );
+  return chart(
+    "Buffer lifetimes",
+    width,
+    height,
+    xAxis(x, 10, bottom, count),
+    yAxis(y, left, width - 12, bytes),
+    boxes,
+    caption,
+  );
 }
 
 function bufferTable(app, buffers) {
@@ -41,7 +53,10 @@ function bufferTable(app, buffers) {
     `${buffer.start} to ${buffer.end}`,
   ]);
   const attributes = (index) => app.standsFor([largest[index].name]);
-  return table(["Buffer", "Type", "Size", "Offset", "Alive"], rows, { numeric: [false, false, true, true, true], attributes });
+  return table(["Buffer", "Type", "Size", "Offset", "Alive"], rows, {
+    numeric: [false, false, true, true, true],
+    attributes,
+  });
 }
 
 function memory(app, buffers) {

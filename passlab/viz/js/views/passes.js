@@ -10,7 +10,8 @@ function passRow(app, index) {
   const { recording, state } = app;
   const step = recording.step(index);
   const [before, after] = [step.before, step.after].map((snapshot) => recording.snapshots[snapshot].nodes);
-  const verdict = step.error || state.results.blame?.step === index ? "wrong" : state.results.check?.steps[index]?.verdict;
+  const verdict =
+    step.error || state.results.blame?.step === index ? "wrong" : state.results.check?.steps[index]?.verdict;
   const { benchmark } = state.results;
   const timing = index === INPUT ? benchmark?.input : benchmark?.steps[index];
   const isOff = state.edits.without.includes(step.name);
@@ -43,9 +44,19 @@ export function passesView(app) {
   const { recording } = app;
   const head = html("div.pass.head", { "aria-hidden": "true" });
   const list = html("div.scroll", { role: "listbox", tabindex: 0, "aria-label": "Passes", "data-arrows": "steps" });
-  const hide = html("input", { type: "checkbox", checked: app.state.hideIdle, onchange: () => app.set({ hideIdle: hide.checked }) });
+  const hide = html("input", {
+    type: "checkbox",
+    checked: app.state.hideIdle,
+    onchange: () => app.set({ hideIdle: hide.checked }),
+  });
   const idle = recording.steps.filter(isIdle).length;
-  const element = html("div.passes", {}, head, list, html("label.foot", {}, hide, `Hide ${count(idle)} that changed nothing`));
+  const element = html(
+    "div.passes",
+    {},
+    head,
+    list,
+    html("label.foot", {}, hide, `Hide ${count(idle)} that changed nothing`),
+  );
 
   const showCurrent = () => {
     const touched = new Set(app.lineage.history.map(({ step }) => step));
@@ -61,7 +72,13 @@ export function passesView(app) {
     const isTimed = Boolean(app.state.results.benchmark);
     element.classList.toggle("timed", isTimed);
     const figures = [html("span.figure", {}, "Nodes"), html("span.figure.time", {}, "Compile")];
-    fill(head, html("span.sign"), html("span.name", {}, "Pass"), figures, isTimed && html("span.figure.time", {}, "Run"));
+    fill(
+      head,
+      html("span.sign"),
+      html("span.name", {}, "Pass"),
+      figures,
+      isTimed && html("span.figure.time", {}, "Run"),
+    );
     const rows = [recording.input, ...recording.steps].map((step, position, all) => [
       step.level !== all[position - 1]?.level && html("div.level", { role: "presentation" }, step.level),
       passRow(app, position + INPUT),

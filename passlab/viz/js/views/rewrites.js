@@ -28,7 +28,10 @@ function effect(app, { aliases }, listings) {
 
 function offered(app, { values }) {
   const line = app.recording.definition(values[0], app.step.before, app.step.after);
-  return line && html("div.block", {}, diffRow(app, { status: "same", after: { ...line, text: line.text.trim() } }, "unified"));
+  return (
+    line &&
+    html("div.block", {}, diffRow(app, { status: "same", after: { ...line, text: line.text.trim() } }, "unified"))
+  );
 }
 
 /** What happened at one event, and beside it the code that did it. */
@@ -40,12 +43,20 @@ async function details(app, event, index) {
       ({ message }) => html("div.muted", {}, message),
     );
   const isDecline = "reason" in event;
-  const [lines, source] = await Promise.all([isDecline ? offered(app, event) : loadEffect(), app.ask("rule", step, event.rule)]);
+  const [lines, source] = await Promise.all([
+    isDecline ? offered(app, event) : loadEffect(),
+    app.ask("rule", step, event.rule),
+  ]);
   const remark = event.reason ?? event.note;
   const place = app.recording.places[event.place];
   const title = ["Rule", html("code", {}, event.rule), event.kind && html("span.badge", {}, event.kind)];
   return [
-    section(isDecline ? "Declined" : "Effect", remark && html("div.reason", {}, remark), lines, place && origin(app, place)),
+    section(
+      isDecline ? "Declined" : "Effect",
+      remark && html("div.reason", {}, remark),
+      lines,
+      place && origin(app, place),
+    ),
     section(title, source ? codeBlock(app, source, "python") : html("div.muted", {}, "Its source is not at hand.")),
   ];
 }
@@ -87,9 +98,14 @@ export function rewritesView(app) {
     rows.element.querySelector("[aria-current=true]")?.setAttribute("aria-current", "false");
     rows.reveal(current())?.setAttribute("aria-current", "true");
     const event = events()[current()];
-    const nothing = notice(`No ${kind}`, app.step.changed && kind === "rewrites" && "The diff shows what this pass did.");
+    const nothing = notice(
+      `No ${kind}`,
+      app.step.changed && kind === "rewrites" && "The diff shows what this pass did.",
+    );
     detail.classList.add("stale");
-    const content = event ? await details(app, event, current()).catch(({ message }) => notice("Not available", message)) : nothing;
+    const content = event
+      ? await details(app, event, current()).catch(({ message }) => notice("Not available", message))
+      : nothing;
     if (event !== events()[current()]) return;
     fill(detail, content).scrollTop = 0;
     detail.classList.remove("stale");
@@ -113,7 +129,9 @@ export function rewritesView(app) {
   app.watch(["step", "results"], () => {
     showKind(app.step.declines.length && !app.step.rewrites.length ? "declines" : "rewrites");
   });
-  app.watch(["rewrite"], () => (kind === "declines" && app.step.rewrites.length ? showKind("rewrites") : showCurrent()));
+  app.watch(["rewrite"], () =>
+    kind === "declines" && app.step.rewrites.length ? showKind("rewrites") : showCurrent(),
+  );
   requestAnimationFrame(() => rows.reveal(current()));
   return html("div.view.rewrites", {}, html("div.events", {}, kinds, rows.element), detail);
 }

@@ -47,7 +47,11 @@ function search(app, query) {
 }
 
 export function searchBox(app) {
-  const list = html("div.found.scroll", { role: "listbox", hidden: true, onmousedown: (event) => event.preventDefault() });
+  const list = html("div.found.scroll", {
+    role: "listbox",
+    hidden: true,
+    onmousedown: (event) => event.preventDefault(),
+  });
   let found = [];
   let current = 0;
 

@@ -16,7 +16,8 @@ export function origin(app, place) {
 }
 
 /** What a place is listed under: its line where the source is at hand, and otherwise its name. */
-const keyOf = (app, place) => (app.recording.sourceLine(place) === undefined ? placeLabel(place) : `${place.file}\n${place.line}`);
+const keyOf = (app, place) =>
+  app.recording.sourceLine(place) === undefined ? placeLabel(place) : `${place.file}\n${place.line}`;
 
 /** The rows: each file's lines, then the nodes that the input names, as a model does. */
 function outline(app) {
@@ -58,6 +59,8 @@ export function sourceView(app) {
     rows.show(items, (item) => sourceRow(app, item));
     rows.element.scrollTop = scrollTop;
   });
-  app.watch(["value"], () => requestAnimationFrame(() => rows.reveal(items.findIndex(({ values }) => app.markOf(values)))));
+  app.watch(["value"], () =>
+    requestAnimationFrame(() => rows.reveal(items.findIndex(({ values }) => app.markOf(values)))),
+  );
   return html("div.view.source", {}, rows.element);
 }

@@ -10,10 +10,11 @@ function vary(app, changes) {
   app.link.run("vary", app.state.edits);
 }
 
-/** Prose flows, with `code` set as code. An indented paragraph is an example, and keeps its lines. */
+const prose = (text) => text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
+
+/** Prose flows. An indented paragraph is an example, and keeps its lines. */
 function paragraph(text) {
-  if (/^\s/.test(text)) return html("div.example", {}, text);
-  return html("div", {}, text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part)));
+  return /^\s/.test(text) ? html("div.example", {}, text) : html("div", {}, prose(text));
 }
 
 function optionsForm(app) {
@@ -65,9 +66,11 @@ export function stepper(app, hasTabs) {
       step.rewrites.length > 0 && html("span.badge", {}, plural(step.rewrites.length, "rewrite")),
       checked && verdictBadge(checked.verdict, checked.message),
     );
-    const edit = button("Edit IR", () => app.set({ view: "edit" }), { title: "Change this pass's result, and go on from there" });
+    const edit = button("Edit IR", () => app.set({ view: "edit" }), {
+      title: "Change this pass's result, and go on from there",
+    });
     refill(controls, canVary && [offSwitch(app), !step.error && edit]);
-    fill(summary, first || "This pass has no docstring.", hasOptions && html("span.link", {}, " Options"));
+    fill(summary, prose(first || "This pass has no docstring."), hasOptions && html("span.link", {}, " Options"));
     summary.classList.toggle("leaf", !rest.length && !hasOptions);
     refill(more, rest.length > 0 && html("div.docstring", {}, rest.map(paragraph)), hasOptions && optionsForm(app));
     const problem = step.error ?? (checked?.verdict === "wrong" ? checked.message : null);

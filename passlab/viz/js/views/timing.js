@@ -94,11 +94,16 @@ function timing(app, benchmark) {
       {},
       figure(seconds(benchmark.seconds), "compiled"),
       baseline && figure(seconds(baseline.seconds), baseline.name),
-      ratio && figure(`${number(Math.max(ratio, 1 / ratio))}×`, `${ratio < 1 ? "slower" : "faster"} than ${baseline.name}`),
-      figure(seconds(compiling), "spent in passes"),
-      figure(bytes(benchmark.peakBytes), "peak memory"),
+      ratio &&
+        figure(`${number(Math.max(ratio, 1 / ratio))}×`, `${ratio < 1 ? "slower" : "faster"} than ${baseline.name}`),
+      compiling > 0 && figure(seconds(compiling), "spent in passes"),
+      benchmark.peakBytes > 0 && figure(bytes(benchmark.peakBytes), "peak memory"),
     ),
-    section(["Run time after each pass, with its noise", jobButton(app, "slowdown", "Which rewrite cost most?")], timesByPass(app, benchmark)),
+    benchmark.steps.length > 0 &&
+      section(
+        ["Run time after each pass, with its noise", jobButton(app, "slowdown", "Which rewrite cost most?")],
+        timesByPass(app, benchmark),
+      ),
     kernels.length > 0 && section("Kernels", kernelTable(app, kernels)),
     working.length > 0 && section("Roofline", roofline(working, benchmark.peakFlops)),
   ];
@@ -109,7 +114,10 @@ export function timingView(app) {
   app.watch(["results"], () => {
     const { benchmark } = app.state.results;
     const about = "A benchmark times the program after each pass, each kernel, and NumPy beside them.";
-    refill(element, benchmark ? timing(app, benchmark) : notice("Not timed yet", about, invitation(app, "benchmark", "Time it")));
+    refill(
+      element,
+      benchmark ? timing(app, benchmark) : notice("Not timed yet", about, invitation(app, "benchmark", "Time it")),
+    );
   });
   app.watch(["results", "step"], () => {
     for (const row of element.querySelectorAll("[data-step]")) {

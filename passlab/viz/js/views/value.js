@@ -17,7 +17,11 @@ function locate(app) {
   const distance = (snapshot) => Math.abs(snapshot - step.before);
   const nearest = [...recording.snapshots.keys()].sort((a, b) => distance(a) - distance(b));
   const snapshot = nearest.find((index) => recording.definition(state.value, index));
-  return { name: state.value, line: snapshot === undefined ? null : recording.definition(state.value, snapshot), snapshot };
+  return {
+    name: state.value,
+    line: snapshot === undefined ? null : recording.definition(state.value, snapshot),
+    snapshot,
+  };
 }
 
 function history(app) {
@@ -47,7 +51,15 @@ function statistics({ shape, dtype, minimum, maximum, mean, nans, infinities, hi
     ["shape", `${dtype} [${shape.join(", ")}]`],
     ["range", minimum === null ? "no finite values" : `${number(minimum)} to ${number(maximum)}`],
     mean !== null && !step && ["mean", number(mean)],
-    ["NaN", html(nans || infinities ? "span.bad" : "span", {}, count(nans), infinities > 0 && `, and ${count(infinities)} infinite`)],
+    [
+      "NaN",
+      html(
+        nans || infinities ? "span.bad" : "span",
+        {},
+        count(nans),
+        infinities > 0 && `, and ${count(infinities)} infinite`,
+      ),
+    ],
   ];
   const cells = facts.filter(Boolean).map(([name, text]) => [html("span.muted", {}, name), html("span", {}, text)]);
   return [html("div.facts", {}, cells), minimum < maximum && histogram(counts, minimum, maximum)];
@@ -65,7 +77,12 @@ export function valueView(app) {
     const where = snapshot < app.step.after ? "gone by this step" : "not made yet";
     refill(
       about,
-      html("div.definition", {}, snapshot !== app.step.after && html("span.badge", {}, where), code(app, line?.text.trim() ?? name)),
+      html(
+        "div.definition",
+        {},
+        snapshot !== app.step.after && html("span.badge", {}, where),
+        code(app, line?.text.trim() ?? name),
+      ),
       line?.place && origin(app, line.place),
       history(app),
       declines(app),
