@@ -129,6 +129,8 @@ class Answers:
             return plain(Statistics.of(self._run.values[id]))
         run, found = measure(module, self.recording, id, self._run, tick)
         self._run = run
+        if run is None or (found is None and module is not run.module):
+            raise Error("Its loops are too long for the evaluator. Choose an earlier step.")
         if found is None:
-            raise Error(str((run and run.error) or "It is not computed on these inputs."))
+            raise Error(str(run.error or "It is not computed on these inputs."))
         return plain(found)
