@@ -28,6 +28,7 @@ from passlab.passes.graph.materialize_shapes import materialize_shapes
 from passlab.passes.graph.share_moments import share_moments
 from passlab.passes.graph.simplify import simplify
 from passlab.passes.graph.sink_transposes import sink_transposes
+from passlab.passes.graph.sort_values import sort_values
 from passlab.passes.graph.split_reductions import split_reductions
 from passlab.passes.kernel.approximate import approximate_math
 from passlab.passes.kernel.fuse import fuse
@@ -93,6 +94,7 @@ _TO_BUFFERS = (
 def _cpu_table() -> tuple[Pass, ...]:
     return (
         *_GRAPH,
+        _stock(sort_values, "graph"),
         _FUSE,
         _stock(choose_layouts, "graph", after=("fuse",)),
         *_TO_KERNELS,

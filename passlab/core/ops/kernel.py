@@ -140,9 +140,13 @@ def _contract_type(*, regions: tuple[Region], axes: Axes, parts: words.Parts, **
     return left
 
 
-def _ranking_type(positions: Type, *, regions: tuple[Region], axes: Axes, count: int, descending: bool) -> tuple[()]:
-    (_key,), ((_name, size),) = _nest_outputs(regions[0], axes), axes
-    require(positions.dtype == np.int64 and 0 <= count <= min(size, positions.size), "it writes `count` int64s")
+def _ranking_type(
+    positions: Type, *, regions: tuple[Region], axes: Axes, count: int, descending: bool, values: bool
+) -> tuple[()]:
+    (key,), ((_name, size),) = _nest_outputs(regions[0], axes), axes
+    dtype = key.dtype if values else np.dtype(np.int64)
+    require(positions.dtype == dtype and 0 <= count <= min(size, positions.size), f"it writes `count` of {dtype}")
+    require(not values or count == size, "with `values`, it writes the whole row")
     return ()
 
 
@@ -241,9 +245,9 @@ _define_inner(
 _define_inner(
     "ranking",
     _ranking_type,
-    "Writes the first positions in the stable order of its region's keys.",
+    "Writes the first positions in the stable order of its region's keys, or with `values` the keys themselves.",
     regions=1,
-    defaults={"descending": False},
+    defaults={"descending": False, "values": False},
     effect=True,
 )
 _define_inner("scratch", _scratch_type, "A buffer that is private to one point of the stages round it.", declared=True)

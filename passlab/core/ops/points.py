@@ -110,6 +110,8 @@ def run_running(machine: Machine, instruction: Instruction, value: np.ndarray) -
 def run_ranking(machine: Machine, instruction: Instruction, positions: np.ndarray) -> None:
     (keys,), attrs = _run_region(machine, instruction), instruction.attrs
     (order,) = apply("rank", [np.moveaxis(keys, 0, -1)], {"count": attrs["count"], "descending": attrs["descending"]})
+    if attrs["values"]:
+        order = np.take_along_axis(np.moveaxis(keys, 0, -1), order, -1)
     at = _start(machine, instruction, positions)[..., None] + np.arange(attrs["count"])
     at, order = np.broadcast_arrays(at, order)
     positions.reshape(-1)[at] = order

@@ -191,14 +191,16 @@ def _cumulative(elements: Elements, node: Instruction, result: Value) -> None:
 def _rank(elements: Elements, node: Instruction, result: Value) -> None:
     (keys,), (*rows, count) = node.args, result.shape
     length = elements.type(keys).shape[-1]
+    attrs = {**node.attrs, "count": count, "values": node.op == "sort"}
 
     def row(outer: Indices) -> None:
         if length == 1:
-            return elements.store(result, Place((*outer, Index())), emit("index", at=Index()))
-        positions = ops.scratch(tensor(np.int64, (count,)))
-        elements.loop(
-            [length], lambda at: elements.element(keys, Place(outer + at)), positions, op="ranking", **node.attrs
-        )
+            only = Place((*outer, Index()))
+            return elements.store(
+                result, only, elements.element(keys, only) if attrs["values"] else emit("index", at=Index())
+            )
+        positions = ops.scratch(tensor(result.dtype, (count,)))
+        elements.loop([length], lambda at: elements.element(keys, Place(outer + at)), positions, op="ranking", **attrs)
         elements.loop([count], lambda at: elements.store(result, Place(outer + at), ops.load(positions, at[0])))
 
     elements.loop(rows, row)
@@ -210,4 +212,5 @@ _WRITERS: dict[str, Callable[[Elements, Instruction, Value], None]] = {
     "dynamic_update": _dynamic_update,
     "cumulative": _cumulative,
     "rank": _rank,
+    "sort": _rank,
 }

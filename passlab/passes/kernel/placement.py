@@ -18,7 +18,8 @@ from passlab.core.op import OPS
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice", "windows", "pad", "dynamic_slice", "iota"})
 CONTRACTIONS = frozenset({"matmul", "conv"})
 LOOPS = CONTRACTIONS | {"reduce"}
-WHOLE_ARRAY = frozenset({"concatenate", "scatter", "dynamic_update", "cumulative", "rank"})  # only a kernel's last op
+# Each of these can only be a kernel's last op.
+WHOLE_ARRAY = frozenset({"concatenate", "scatter", "dynamic_update", "cumulative", "rank", "sort"})
 FUSIBLE = VIEWS | LOOPS | WHOLE_ARRAY | {"gather"}
 
 # Costs are in simple vector instructions.
