@@ -5,8 +5,9 @@ import pytest
 from loop_helpers import RUNNABLE, assert_same, lowered, module_of, on_each_cpu
 
 import passlab as pl
-from passlab.core import rank
+from passlab.core import gather, iota, rank, take_along_last
 from passlab.core.types import DTYPES, is_float
+from passlab.passes.graph.sort_values import sort_values
 from passlab.passes.loops import ranking
 from passlab.passes.loops.ranking import counting, merging, network, radix, selection
 
@@ -81,3 +82,57 @@ def test_the_loops_evaluate_too(length, count):
     keys = awkward_keys(np.dtype(np.float32), (2, length))
     module = module_of(lambda x: rank(x, count), keys)
     assert_same(pl.evaluate(pl.parse(str(lowered(module))), keys), pl.evaluate(module, keys))
+
+
+def sorted_by_rank(x, count=None, descending=False):
+    return take_along_last(x, rank(x, count, descending))
+
+
+VALUE_CASES = [
+    ("f32", (3, 5)),
+    ("f32", (40, 61)),
+    ("f64", (1, 17)),
+    ("f16", (2, 3, 300)),
+    ("bf16", (33,)),
+    ("u8", (2, 1000)),
+    ("i64", (2, 2049)),
+    ("u64", (129,)),
+    ("u32", (2, 8193)),
+    ("f32", (70_003,)),
+    ("f64", (40_001,)),
+]
+
+
+@pytest.mark.parametrize("case", range(len(VALUE_CASES)))
+def test_sorting_values_keeps_every_bit_of_the_stable_order(case, monkeypatch):
+    dtype, shape = VALUE_CASES[case]
+    monkeypatch.setenv("PASSLAB_CPU", RUNNABLE[case % len(RUNNABLE)])
+    keys = awkward_keys(DTYPES[dtype], shape, case)
+    if is_float(keys.dtype):
+        bits = keys.view(f"u{keys.itemsize}")
+        bits[np.isnan(keys)] |= (np.arange(np.isnan(keys).sum()) % 32).astype(bits.dtype)
+    module = module_of(lambda x: sorted_by_rank(x, descending=case % 3 == 1), keys)
+    assert "sort" in sort_values(module).body.ops
+    assert pl.compile(module, threads=3)(keys).tobytes() == pl.evaluate(module, keys).tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_sort_of_computed_values_checks_at_every_step(dtype):
+    recording = pl.debug(lambda x: np.sort(-x, axis=0), awkward_keys(np.dtype(dtype), (21, 2)))
+    assert "sort" in next(step for step in recording.steps if step.name == "sort-values").after.body.ops
+    assert recording.check().ok
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: sorted_by_rank(x, 3),
+        lambda x: (take_along_last(x, order := rank(x)), order),
+        lambda x: take_along_last(x, rank(-x)),
+        lambda x: gather(x, iota(x.shape, 1), rank(x)),
+        lambda x: sorted_by_rank(x > 0),
+    ],
+    ids=["first places", "positions used", "other keys", "other rows", "bools"],
+)
+def test_other_gathers_keep_their_ranking(program):
+    assert "sort" not in sort_values(module_of(program, np.ones((9, 9), np.float32))).body.ops

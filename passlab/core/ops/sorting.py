@@ -1,4 +1,4 @@
-"""The one op that puts things in order. Sorting and top-k are this and a gather."""
+"""The ops that put things in order. Front ends write sorting and top-k as `rank` and a gather."""
 
 from __future__ import annotations
 
@@ -38,6 +38,16 @@ define(
     _rank,
     defaults={"descending": False},
     doc="The positions of the first `count` elements in the stable order of the last axis. NaN is the largest.",
+)
+
+define(
+    "sort",
+    lambda x, *, descending: x.with_shape(
+        _rank_type(x, count=x.shape[-1] if x.ndim else 0, descending=descending).shape
+    ),
+    lambda x, *, descending: np.take_along_axis(x, _rank(x, count=x.shape[-1], descending=descending), -1),
+    defaults={"descending": False},
+    doc="The elements themselves, in the order that `rank` gives.",
 )
 
 

@@ -18,8 +18,8 @@ from passlab.core import Graph, Instruction, LimitError, Module, Rebuilder, Regi
 from passlab.core.combiners import COMBINERS, NO_POSITION
 from passlab.core.index import Index
 from passlab.core.ops.kernel import KERNELS, load, scratch, stage, store
-from passlab.passes.kernel.nests import axis_names_in, fresh_name, substituted
-from passlab.passes.loops.ranking.row import FIRST, INT32, INT64, MAX_LENGTH, UINT64, index, sortable
+from passlab.passes.kernel.nests import axis_names_in, fresh_name
+from passlab.passes.loops.ranking.row import FIRST, INT32, INT64, MAX_LENGTH, UINT64, element_of, index, sortable
 
 MOST_SELECTED = 12
 RUN = 32
@@ -41,7 +41,8 @@ def _expanded(region: Region, graph: Graph, taken: set[str]) -> Region:
     body: list[Instruction] = []
     for each in region.body:
         if each.op == "ranking":
-            body += graph.region((), _Row(each, graph, taken).rank).body
+            row = _Row(each, graph, taken)
+            body += graph.region((), row.sort_values if each.attrs["values"] else row.rank).body
         else:
             body.append(each._replace(regions=tuple(_expanded(inner, graph, taken) for inner in each.regions)))
     return region.with_body(body)
@@ -53,6 +54,13 @@ class _Row:
         self.positions, self.count = graph.value(ranking.args[0]), ranking.attrs["count"]
         ((self.axis, self.length),) = ranking.attrs["axes"]
         self.dtype = INT64 if ranking.regions[0].output_types[0].dtype.itemsize == 8 else INT32
+
+    def sort_values(self) -> None:
+        result, self.positions = self.positions, scratch(tensor(INT64, (self.length,)))
+        elements = scratch(result.type)
+        self._each(lambda at: store(elements, at, self._element(at)))
+        self.rank()
+        self._each(lambda at: store(result, at, load(elements, FIRST, load(self.positions, at))))
 
     def rank(self) -> None:
         if self.length > MAX_LENGTH:
@@ -72,10 +80,11 @@ class _Row:
         combiners = (COMBINERS[combiner],) if combiner else ()
         return stage([(fresh_name("r", self.taken), size or self.length)], build, combiners=combiners)
 
+    def _element(self, at: Index) -> Value:
+        return element_of(self.ranking, self.graph, at)
+
     def _key(self, at: Index) -> Value:
-        (region,) = self.ranking.regions
-        (key,) = self.graph.inline(region.with_body(substituted(region.body, {self.axis: at}, {})), ())
-        return sortable(key, self.ranking.attrs["descending"])
+        return sortable(self._element(at), self.ranking.attrs["descending"])
 
     def _next_packed(self, keys: Value, last: Value | None = None, _: Value | None = None) -> tuple[Value, Value]:
         """A key and its position make one word. Less the last one found, the earlier words wrap round to the top."""

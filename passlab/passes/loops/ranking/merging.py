@@ -7,6 +7,7 @@ least of them all as their minima, in an order that the network's last steps sor
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,31 +15,46 @@ from passlab.core import Value, constant, tensor, where
 from passlab.core.index import Index
 from passlab.core.ops.kernel import load, scratch, store
 from passlab.passes.loops.ranking import network
-from passlab.passes.loops.ranking.network import LAST, MERGE_EIGHT, Network, compared, lane_step, pack_keys
+from passlab.passes.loops.ranking.network import MERGE_EIGHT, Network, compared, lane_step, last, pack_keys
 from passlab.passes.loops.ranking.row import FIRST, INT64, SECOND, Row, index, least, when
 
-BLOCK = 1 << 10
+BLOCK_BYTES = 1 << 14
 NEAR_LEVELS = 4  # of merging, which a share of 2**4 blocks goes through while it is in cache
 
 
+def _block(row: Row) -> int:
+    return (BLOCK_BYTES if row.values else BLOCK_BYTES // 2) // row.item.itemsize
+
+
 def cycles(row: Row) -> float:
-    blocks = -(-row.length // BLOCK)
-    if row.dtype == INT64 or blocks == 1:
+    block = _block(row)
+    blocks = -(-row.length // block)
+    if (row.dtype == INT64 and not row.values) or blocks == 1:
         return math.inf
-    merges = (blocks - 1).bit_length() * network.pass_cycles(row, BLOCK) * 7
-    return blocks * (network.sort_cycles(row, BLOCK) + merges) / (1 + row.threaded)
+    merges = (blocks - 1).bit_length() * network.pass_cycles(row, block) * 7
+    return blocks * (network.sort_cycles(row, block) + merges) / (1 + row.threaded)
 
 
 def build(row: Row) -> None:
+    masks: list[int] = []
+    sort(
+        row,
+        lambda items, size: masks.append(pack_keys(row, items, size)),
+        lambda at, item: store(row.positions, at, item & masks[0]),
+    )
+
+
+def sort(row: Row, fill: Callable[[Value, int], None], take: Callable[[Index, Value], None]) -> None:
     """The two halves of `items` take turns to hold them. A merge may look past their end, but uses nothing there."""
-    blocks, width = -(-row.length // BLOCK), row.width(INT64)
-    size, levels = blocks * BLOCK, (blocks - 1).bit_length()
+    block, width = _block(row), row.width(row.item)
+    blocks = -(-row.length // block)
+    size, levels = blocks * block, (blocks - 1).bit_length()
     near = min(levels, NEAR_LEVELS)
-    items = scratch(tensor(INT64, (size + _reach(size) + 8 * width,)))
-    mask = pack_keys(row, items, size)
+    items = scratch(tensor(row.item, (size + _reach(size) + 8 * width,)))
+    fill(items, size)
 
     def sort_block(number: Index) -> None:
-        Network(row, items, number * BLOCK, BLOCK).sort(lambda at, item: store(items, size + number * BLOCK + at, item))
+        Network(row, items, number * block, block).sort(lambda at, item: store(items, size + number * block + at, item))
 
     def merge_share(level: Value, share: Index) -> None:
         following = scratch(tensor(INT64))
@@ -62,7 +78,7 @@ def build(row: Row) -> None:
         row.loop(-(-blocks >> near), share, parallel=row.threaded)
 
     def unpack(at: Index) -> None:
-        store(row.positions, at, load(items, (levels + 1) % 2 * size + at) & mask)
+        take(at, load(items, (levels + 1) % 2 * size + at))
 
     row.loop(blocks, sort_block, parallel=row.threaded)
     row.loop(levels - near + 1, sweep, ordered=True)
@@ -78,11 +94,12 @@ class _Merge:
     """One block of the result of merging two runs."""
 
     def __init__(self, row: Row, items: Value, size: int, level: Value, number: Index, following: Value) -> None:
-        self.row, self.items, self.size, self.width = row, items, size, row.width(INT64)
-        self.level, self.target, length = level, FIRST % 2 * size + number * BLOCK, BLOCK << level
-        self.start = index(number * BLOCK) & -2 * length
+        self.row, self.items, self.size, self.width = row, items, size, row.width(row.item)
+        block = self.block = _block(row)
+        self.level, self.target, length = level, FIRST % 2 * size + number * block, block << level
+        self.start = index(number * block) & -2 * length
         self.middle, self.end = (least(self.start + runs * length, size) for runs in (1, 2))
-        self.done = index(number * BLOCK) - self.start  # how many items of the two runs go before this block
+        self.done = index(number * block) - self.start  # how many items of the two runs go before this block
         self.next = following  # holds the position of the first run's next item
 
     def run(self, is_first: Value) -> None:
@@ -98,11 +115,11 @@ class _Merge:
             self.row.loop(bits, search, ordered=True)
 
         when(is_first | (self.done == 0), find_start)
-        self.row.loop(BLOCK // (8 * self.width), self._eight_vectors, ordered=True)
+        self.row.loop(self.block // (8 * self.width), self._eight_vectors, ordered=True)
 
     def _item(self, first: Value, offset: Index, end: Value) -> Value:
         item = load(self.items, (FIRST + 1) % 2 * self.size + SECOND % _reach(self.size) + offset, self.level, first)
-        return where(index(offset) < end - first, item, constant(LAST))
+        return where(index(offset).astype(item.dtype) < (end - first).astype(item.dtype), item, last(self.row))
 
     def _partner(self, position: Value, more: Index) -> Value:
         """The second run's next item, when this is the first run's and `more` of the block is done."""
@@ -128,9 +145,9 @@ class _Merge:
             theirs = [self._item(second, (8 - k) * width - 1 - lane, self.end) for k in range(8)]
             for k, item in enumerate(compared([*map(least, ours, theirs)], MERGE_EIGHT)):
                 store(self.items, target + k * width + lane, item, self.level)
-            taken = [(a <= b).astype(INT64) for a, b in zip(ours, theirs, strict=True)]
+            taken = [(a <= b).astype(a.dtype) for a, b in zip(ours, theirs, strict=True)]
             return sum(taken[1:], taken[0])
 
-        store(self.next, 0, first + self.row.reduce(width, lanes, "add", width))
+        store(self.next, 0, first + self.row.reduce(width, lanes, "add", width).astype(INT64))
         for bit in reversed(range(width.bit_length() - 1)):
-            lane_step(self.row, self.items, target, 8, 1 << bit, lambda lane: constant(False), self.level)
+            lane_step(self.row, self.items, target, 8, width, 1 << bit, lambda lane: constant(False), self.level)

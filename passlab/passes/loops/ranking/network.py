@@ -26,17 +26,25 @@ MERGE_EIGHT = [(low, low + gap) for gap in (4, 2, 1) for low in range(8) if not 
 _PAIRS = [(0, 1), (3, 2), (4, 5), (7, 6)]
 _HALVES = [(0, 2), (1, 3), (6, 4), (7, 5), (0, 1), (2, 3), (5, 4), (7, 6)]
 SORT_EIGHT = _PAIRS + _HALVES + MERGE_EIGHT
-LAST = np.int64(np.iinfo(np.int64).max)  # the item that pads a row
 MAX_CUT_KEYS = 1 << 11  # a 64-bit key loses bits to its position. If that matters, counting starts again.
 
 
-def _padded(row: Row) -> int:
-    return max(1 << (row.length - 1).bit_length(), 8 * row.width(INT64))
+def padded(row: Row) -> int:
+    return max(1 << (row.length - 1).bit_length(), 16)
+
+
+def last(row: Row) -> Value:
+    """The item that pads a row."""
+    return constant(np.iinfo(row.item).max, row.item)
+
+
+def pad(row: Row, items: Value, size: int) -> None:
+    row.loop(size - row.length, lambda at: store(items, at + row.length, last(row)), row.width(row.item))
 
 
 def pass_cycles(row: Row, size: int) -> float:
     each_vector = (1.3 if row.target.has_avx512 else 3) * (1 if 8 * size <= row.target.l1_bytes else 2.2)
-    return size / row.width(INT64) * each_vector
+    return max(size / row.width(row.item), 8) * each_vector
 
 
 def sort_cycles(row: Row, size: int) -> float:
@@ -44,14 +52,14 @@ def sort_cycles(row: Row, size: int) -> float:
 
 
 def cycles(row: Row) -> float:
-    size, is_cut = _padded(row), row.dtype == INT64
+    size, is_cut = padded(row), row.dtype == INT64 and not row.values
     return math.inf if is_cut and size > MAX_CUT_KEYS else sort_cycles(row, size) + 3 * row.length * is_cut
 
 
 def pack_keys(row: Row, items: Value, size: int, keys: Value | None = None) -> int:
     """Fill `size` items, from the row's keys or else from these, and give the mask of their positions."""
     bits, width = (size - 1).bit_length(), row.width(INT64)
-    row.loop(size - row.length, lambda at: store(items, at + row.length, constant(LAST)), width)
+    pad(row, items, size)
     if keys is None:
         row.each_key(lambda at, key: store(items, at, key.astype(INT64) << bits | index(at)))
         return (1 << bits) - 1
@@ -66,7 +74,7 @@ def pack_keys(row: Row, items: Value, size: int, keys: Value | None = None) -> i
 
 
 def build(row: Row) -> None:
-    size, width = _padded(row), row.width(INT64)
+    size, width = padded(row), row.width(INT64)
     items, keys = scratch(tensor(INT64, (size,))), row.keys() if row.dtype == INT64 else None
     mask, network = pack_keys(row, items, size, keys), Network(row, items, Index(), size)
     if keys is None:
@@ -90,12 +98,12 @@ def lane_step(
     items: Value,
     start: Index,
     vectors: int,
+    width: int,
     gap: int,
     is_downwards: Callable[[Index], Value],
     *dynamic: Value,
 ) -> None:
     """In each vector, order the lanes that are `gap` apart."""
-    width = row.width(INT64)
 
     def point(v: Index, lane: Index) -> None:
         partner = lane // (2 * gap) * (2 * gap) + (lane + gap) % (2 * gap)
@@ -109,14 +117,20 @@ def lane_step(
         )
 
     v, lane = fresh_name("r", row.names), fresh_name("r", row.names)
-    stage([(v, vectors), (lane, width)], point, tile=((v, 4), (lane, width)))
+    stage([(v, vectors), (lane, width)], point, tile=((v, 8), (lane, width)))
 
 
 class Network:
     """Sorts `size` items from `start`."""
 
     def __init__(self, row: Row, items: Value, start: Index, size: int) -> None:
-        self.row, self.items, self.start, self.size, self.width = row, items, start, size, row.width(INT64)
+        self.row, self.items, self.start, self.size, self.width = (
+            row,
+            items,
+            start,
+            size,
+            min(row.width(row.item), size // 8),
+        )
         self.vectors = size // self.width
         self.depth = self.vectors.bit_length() - 1
 
@@ -124,7 +138,13 @@ class Network:
         """After level k, runs of 2**k items are sorted, upwards and downwards in turn. `take` gets the result."""
         row, width, vectors = self.row, self.width, self.vectors
         self._eights(SORT_EIGHT, index(3), index(0))
-        row.loop(self.size.bit_length() - 4, lambda level: self._merge(index(level + 4)), ordered=True)
+        if vectors == 8 and row.values:  # written out, so that the items stay in registers
+            for level in range(4, self.size.bit_length()):
+                for bit in reversed(range(level - self.depth)):
+                    self._between_lanes(1 << bit, index(level))
+                self._eights(MERGE_EIGHT, index(level), index(0))
+        else:
+            row.loop(self.size.bit_length() - 4, lambda level: self._merge(index(level + 4)), ordered=True)
 
         def unpack(v: Index, lane: Index) -> None:
             take(lane * vectors + v, load(self.items, self.start + v * width + lane))
@@ -132,14 +152,13 @@ class Network:
         v, lane = fresh_name("r", row.names), fresh_name("r", row.names)
         stage([(v, vectors), (lane, width)], unpack, tile=((lane, width), (v, width)))
 
-    def _merge(self, level: Value) -> None:
-        def between_lanes(gap: int) -> None:
-            lane_step(
-                self.row, self.items, self.start, self.vectors, gap, lambda lane: self._is_downwards(lane, 0, level)
-            )
+    def _between_lanes(self, gap: int, level: Value) -> None:
+        is_downwards = functools.partial(self._is_downwards, vector=0, level=level)
+        lane_step(self.row, self.items, self.start, self.vectors, self.width, gap, is_downwards)
 
+    def _merge(self, level: Value) -> None:
         for bit in reversed(range(self.width.bit_length() - 1)):
-            when(level > self.depth + bit, functools.partial(between_lanes, 1 << bit))
+            when(level > self.depth + bit, functools.partial(self._between_lanes, 1 << bit, level))
 
         def three_steps(number: Index) -> None:
             left = least(level, self.depth) - index(3 * number)

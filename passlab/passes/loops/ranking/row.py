@@ -13,7 +13,7 @@ from passlab.core.index import Index
 from passlab.core.ops.kernel import load, scratch, stage, store
 from passlab.core.target import Target
 from passlab.core.types import DType, is_float
-from passlab.passes.kernel.nests import fresh_name
+from passlab.passes.kernel.nests import fresh_name, substituted
 
 MAX_LENGTH = (1 << 31) - 1  # positions and counts are 32-bit
 THREADED_LENGTH = 1 << 16  # a lone row this long is shared among the threads
@@ -28,6 +28,8 @@ class Row:
         ((self.axis, self.length),) = ranking.attrs["axes"]
         self.given = ranking.regions[0].output_types[0].dtype
         self.dtype = INT64 if self.given.itemsize == 8 else INT32  # of the sortable keys
+        self.descending, self.values = ranking.attrs["descending"], ranking.attrs["values"]
+        self.item = self.dtype if self.values else INT64  # what the network sorts: a key, or one above its position
         self.threaded = alone and self.length >= THREADED_LENGTH
 
     def width(self, dtype: DType) -> int:
@@ -40,6 +42,9 @@ class Row:
     def reduce(self, size: int, build: Callable[[Index], Any], combiner: str, lanes: int = 1, **attrs: Any) -> Any:
         return self.loop(size, build, lanes, combiners=(COMBINERS[combiner],), **attrs)
 
+    def element(self, at: Index) -> Value:
+        return element_of(self.ranking, self.graph, at)
+
     def each_key(self, visit: Callable[[Index, Value], None]) -> None:
         """The one stage that computes the keys."""
         (region,) = self.ranking.regions
@@ -47,7 +52,7 @@ class Row:
         def point(at: Index) -> None:
             for each in region.body:
                 self.graph.append(each)
-            visit(at, sortable(self.graph.value(region.outputs[0]), self.ranking.attrs["descending"]))
+            visit(at, sortable(self.graph.value(region.outputs[0]), self.descending))
 
         lanes = 2 * self.width(self.dtype)
         stage([(self.axis, self.length)], point, tile=((self.axis, lanes),), parallel=self.threaded)
@@ -65,6 +70,12 @@ class Row:
             for extreme in ("minimum", "maximum")
         )
         return lowest, (highest - lowest).view(UINT64)
+
+
+def element_of(ranking: Instruction, graph: Graph, at: Index) -> Value:
+    """Compute one element of a ranking's row."""
+    (region,), ((axis, _),) = ranking.regions, ranking.attrs["axes"]
+    return graph.inline(region.with_body(substituted(region.body, {axis: at}, {})), ())[0]
 
 
 def sortable(key: Value, descending: bool) -> Value:
