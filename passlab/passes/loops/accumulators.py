@@ -46,6 +46,12 @@ class Accumulator:
         return [self.b.reduce(totals[0], combiner, kept)]
 
 
+class Prefix(Accumulator):
+    def start(self, afresh: bool = False) -> State:
+        """The first prefix is the first term, even if that is -0.0."""
+        return super().start(afresh=True)
+
+
 @dataclass
 class ProductSum(Accumulator):
     fused: bool  # a target with no FMA instruction would call the C library for each
@@ -119,10 +125,11 @@ def running(b: Builder, combiner: Combiner, carry: Tile, term: Tile, in_lanes: b
         total = combine(b, combiner, carry, prefix)
         return b.convert(total, term.dtype), total
     name, width = carry.lanes[-1]
-    identity = b.constant(combiner.identity(carry.dtype), carry.dtype, carry.lanes)
     for reach in (1 << power for power in range(width.bit_length() - 1)):
-        earlier = b.shuffle(prefix, ((lane - reach) % width for lane in range(width)))
-        has_earlier = b.mask(((Index.of(name) - reach, width),), carry.lanes)
-        prefix = combine(b, combiner, prefix, b.apply("where", has_earlier, earlier, identity))
+        # The later half of each run takes the earlier half's total. Shifting zeros in instead would become
+        # `vexpand`, which on AMD's processors waits for its register's last value, and so chains all the vectors.
+        earlier = b.shuffle(prefix, (lane & -2 * reach | reach - 1 for lane in range(width)))
+        is_later = b.mask(((Index.of(name) % (2 * reach) - reach, reach),), carry.lanes)
+        prefix = b.apply("where", is_later, combine(b, combiner, earlier, prefix), prefix)
     following = combine(b, combiner, carry, b.shuffle(prefix, [width - 1] * width))
     return b.convert(combine(b, combiner, carry, prefix), term.dtype), following

@@ -12,7 +12,14 @@ from passlab.core.combiners import COMBINERS
 from passlab.core.index import Index
 from passlab.core.ops.loops import MAX_TILE, Lanes
 from passlab.core.ops.points import grouped
-from passlab.passes.loops.accumulators import Accumulator, BestPosition, ProductSum, position_dtype, running_dtype
+from passlab.passes.loops.accumulators import (
+    Accumulator,
+    BestPosition,
+    Prefix,
+    ProductSum,
+    position_dtype,
+    running_dtype,
+)
 from passlab.passes.loops.analysis import is_scan, may_repeat, vector_width, work
 from passlab.passes.loops.builder import State, Tile
 from passlab.passes.loops.frames import Frame
@@ -128,7 +135,7 @@ class LoopNest:
             yield Accumulator(*details) if combiner.arity == 1 else BestPosition(*details, self._first_position(ids[1]))
         for each in self.runnings:
             combiner = each.attrs["combiner"]
-            yield Accumulator(self.b, combiner, running_dtype(combiner, each.types[0].dtype), lanes(each.results))
+            yield Prefix(self.b, combiner, running_dtype(combiner, each.types[0].dtype), lanes(each.results))
 
     def _first_position(self, id: int) -> Tile | None:
         source, axes = self.analysis.definitions[id], tuple(self._loop_order())

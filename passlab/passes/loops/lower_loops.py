@@ -139,7 +139,7 @@ class Lowering:
         at, line = frame.index(statement.attrs["at"]), CACHE_LINE // buffer.dtype.itemsize
         first = at.substitute({name: Index() for name, _ in lanes})
         if (at - first).variables <= dict(lanes).keys():
-            for lines in np.unique((at - first).evaluate(lane_values(lanes)) // line).tolist():
+            for lines in sorted(set(np.ravel((at - first).evaluate(lane_values(lanes)) // line).tolist())):
                 self.b.add("prefetch", [buffer], (), {"at": first + lines * line})
 
     def lower_running(self, statement: Instruction, frame: Frame) -> Tile:
@@ -180,6 +180,16 @@ class Lowering:
         return b.transpose(Tile(id, buffer.dtype, order, depth), lanes)
 
     def lower_store(self, store: Instruction, frame: Frame) -> None:
+        """One test of its guards serves both the read and the write of a scattered update."""
+        dynamic = store.args[2:]
+        if store.attrs["combiner"] and dynamic and store.attrs["guards"] and not self._lanes(store, frame):
+            operands = self._dynamic(dynamic, ())
+            holds = [self.b.mask(frame.guards((guard,)), (), operands) for guard in store.attrs["guards"]]
+            self.b.branch((), holds, lambda: self._write(store, frame), tuple)
+        else:
+            self._write(store, frame)
+
+    def _write(self, store: Instruction, frame: Frame) -> State:
         b, (buffer, value, *dynamic), lanes = self.b, store.args, self._lanes(store, frame)
         tile = b.spread(self.tiles[value], lanes)
         if combiner := store.attrs["combiner"]:
@@ -187,6 +197,7 @@ class Lowering:
         at, guards, order = self._place(store, dynamic, frame)
         operands = [self.tiles[buffer], b.transpose(tile, order), *self._dynamic(dynamic, lanes)]
         b.add("write", operands, (), {"at": at, "guards": guards, "lanes": order})
+        return ()
 
     def _lanes(self, statement: Instruction, frame: Frame) -> Lanes:
         return frame.layout(self.analysis.touched(statement))

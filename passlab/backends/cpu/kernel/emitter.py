@@ -134,15 +134,17 @@ class Emitter:
         indexer, guards, facts = self.indexer(branch), branch.attrs["guards"], self.facts
         holds = indexer.mask(indexer.conditions(guards)[0])
 
-        def side(region: Region, known: Facts) -> Pieces:
-            self.facts = known
+        holding, tested = self.f.holding, self.pieces(branch.args)
+
+        def side(region: Region, known: Facts, true: Pieces = ()) -> Pieces:
+            self.facts, self.f.holding = known, holding.union(each.text for each in true)
             outputs = self.body(region)
-            self.facts = facts
+            self.facts, self.f.holding = facts, holding
             return outputs
 
-        condition = functools.reduce(functools.partial(self.f.binary, "and"), self.pieces(branch.args), holds)
+        condition = functools.reduce(functools.partial(self.f.binary, "and"), tested, holds)
         then, otherwise = branch.regions
-        return self.f.branch(condition, lambda: side(then, facts.given(guards)), lambda: side(otherwise, facts))
+        return self.f.branch(condition, lambda: side(then, facts.given(guards), tested), lambda: side(otherwise, facts))
 
     def emit_parallel(self, loop: Instruction) -> None:
         """The region becomes a function. It finds the values that it uses in a closure, under the same names."""

@@ -122,6 +122,7 @@ class Function:
         self.unit, self.target = unit, unit.target
         self.blocks = [Block("entry", 0)]
         self.known: dict[str, Operand] = {}
+        self.holding: frozenset[str] = frozenset()  # conditions that an enclosing branch has tested
         self.reads: dict[tuple[str, str], Operand] = {}
         self.values: dict[str, Operand] = {}  # by name, for the tasks that capture them
 

@@ -137,10 +137,12 @@ class Indexer:
         mask = vector_constant(condition.known, BOOL)
         for part in (condition.uniform, condition.varying):
             if part and any(condition.known):
-                mask = self._both(None if mask.value else mask, self.f.splat(part, self.width))
+                mask = self._both(None if mask.value else mask, self.f.splat(part, self.width)) or mask
         return mask
 
-    def _both(self, first: Operand | None, second: Operand) -> Operand:
+    def _both(self, first: Operand | None, second: Operand) -> Operand | None:
+        if second.text in self.f.holding:
+            return first
         return self.f.binary("and", first, second) if first else second
 
 
