@@ -16,6 +16,8 @@ from passlab.backends.cpu.runtime.words import WORD, Function, Word, define
 
 ITEM_SIZES = (1, 2, 4, 8, 16)
 UNROLL = 4
+LINE_BYTES = 64
+VECTOR_BYTES = 16  # every processor has these
 TILE_ELEMENTS = 8192
 TRANSPOSED_COLUMNS = 128  # each is a cache line that must stay loaded from one row to the next
 SHORT_ROW = 8  # a tile with fewer columns is copied down each of them
@@ -63,6 +65,50 @@ def copy_line(
                 copy_items(index, 1, size)
 
 
+def _transpose_square(f: Function, target: Word, write_step: Word, source: Word, read_step: Word, item: int) -> None:
+    """Interleaving the first half of the vectors with the second, once for each bit of the side, transposes them."""
+    side = VECTOR_BYTES // item
+    kind, half = f"<{side} x i{8 * item}>", side // 2
+
+    def interleaved(a: Word, b: Word, first: int) -> Word:
+        picks = ", ".join(f"i32 {first + lane // 2 + lane % 2 * side}" for lane in range(side))
+        return f.emit(f"shufflevector {kind} {a}, {kind} {b}, <{side} x i32> <{picks}>")
+
+    vectors = [f.emit(f"load {kind}, {source.pointer(read_step * at)}, align 1") for at in range(side)]
+    for _ in range(half.bit_length()):
+        vectors = [interleaved(vectors[at], vectors[at + half], first) for at in range(half) for first in (0, half)]
+    for at, vector in enumerate(vectors):
+        f.line(f"store {kind} {vector}, {target.pointer(write_step * at)}, align 1")
+
+
+def _prefetch_share(f: Function, square: Word, step: Word, turn: Word, side: int) -> None:
+    """Ask for a square of the next tile. The squares that share its cache lines take turns to ask for them."""
+    f.library.declarations["llvm.prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
+    sharing = min(side, LINE_BYTES // VECTOR_BYTES)
+    for first in range(0, side, sharing):
+        line = square.pointer(((turn & sharing - 1) + first) * step)
+        f.line(f"call void @llvm.prefetch.p0({line}, i32 0, i32 2, i32 1)")
+
+
+@define
+def transpose_tile(
+    f: Function, target: Word, write_step: Word, source: Word, read_step: Word, rows: Word, columns: Word, item: Word
+) -> None:
+    """Copy a tile whose columns are contiguous in the source. Give 0 if it is too small for a square of vectors."""
+    for size in ITEM_SIZES[:-1]:
+        side = VECTOR_BYTES // size
+        with f.when((item == size) & (rows >= side) & (columns >= side)):
+            with f.range(0, (rows + (side - 1)) // side) as down:
+                row = f.minimum(down * side, rows - side)  # the last square steps back
+                with f.range(0, (columns + (side - 1)) // side) as across:
+                    column = f.minimum(across * side, columns - side)
+                    start, end = source + column * read_step + row * size, target + row * write_step + column * size
+                    _transpose_square(f, end, write_step, start, read_step, size)
+                    _prefetch_share(f, start + columns * read_step, read_step, down, side)
+                    _prefetch_share(f, end + columns * size, write_step, across, side)
+            f.give(1)
+
+
 @define
 def copy_tile(f: Function, job: Word, number: Word, _scratch: Word) -> None:
     source, target, row_axis = job[Job.SOURCE], job[Job.TARGET], job[Job.ROW_AXIS]
@@ -82,6 +128,8 @@ def copy_tile(f: Function, job: Word, number: Word, _scratch: Word) -> None:
     down = f.select(row_axis < 0, 0, row_axis) * WORD
     read_step, write_step = source[Array.STRIDES][down], target[Array.STRIDES][down]
     stride, item_size = source[Array.STRIDES][last * WORD], job[Job.ITEM_SIZE]
+    with f.when((read_step == item_size) & (stride != item_size)):
+        f.give_if(transpose_tile(f, write.value, write_step, read.value, stride, rows.value, columns.value, item_size))
     with f.when(columns.value < SHORT_ROW):
         with f.range(0, columns.value) as column:
             start, end = read.value + column * stride, write.value + column * item_size
