@@ -12,6 +12,7 @@ from passlab.backends.executable import Executable
 from passlab.compiler.options import BACKENDS, Options
 from passlab.core.errors import Error, UnsupportedError
 from passlab.core.float_mode import standard_floats
+from passlab.core.garbage import without_collection
 from passlab.core.ir import Module
 from passlab.core.memory import check_memory
 from passlab.core.pipeline import Pass, Pipeline
@@ -83,6 +84,7 @@ def build(lowered: Module, target: str, options: Options, weights: dict[str, np.
     return executable
 
 
+@without_collection()
 def compile_module(module: Module, options: Options, weights: dict[str, np.ndarray] | None = None) -> Executable:
     module, pipeline = prepare(module, options)
     return build(pipeline.run(module), pipeline.target, options, weights)

@@ -135,7 +135,7 @@ def _open_torch(model: Any, options: Options) -> Source:
 
 
 def _open_function(function: Callable[..., Any], options: Options) -> Source:
-    from passlab.frontends.numpy import FunctionSource
+    from passlab.frontends.numpy.source import FunctionSource
 
     return FunctionSource(function)
 

@@ -1,5 +1,7 @@
 """Types, the IR, its ops and evaluator, and the machinery of passes. Everything else builds on this."""
 
+import importlib
+
 from passlab.core.composite import composite
 from passlab.core.errors import Error, KernelFault, LimitError, ParseError, PassError, UnsupportedError, VerifyError
 from passlab.core.graph import Graph, constant, current_graph, emit, full
@@ -17,3 +19,8 @@ from passlab.core.rebuild import Rebuilder
 from passlab.core.rewrite import Decline, Rule, decline, rewriting, rule, rule_pass
 from passlab.core.types import Quantization, Type, tensor
 from passlab.core.value import Value
+
+# Two layers above this one fill its tables: the composites of `nn`, and NumPy's functions on traced values. Any use of
+# the IR, unpickling too, imports this package, and so finds the tables full.
+for _name in ("passlab.nn", "passlab.frontends.numpy.functions"):
+    importlib.import_module(_name)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from passlab.core.events import Declined, Rewrite
+from passlab.core.garbage import without_collection
 from passlab.core.ir import NOWHERE, Instruction, Location, Module
 from passlab.debugger.recording import Recording
 from passlab.debugger.snapshot import Line, Snapshot
@@ -36,19 +35,7 @@ def _is_own(step: Step) -> bool:
     return step.live is not None and not step.live.stock
 
 
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """Describing a model makes a million small objects and no cycles. Looking for cycles would double the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collection()
+@without_collection()
 def describe(recording: Recording) -> dict[str, Any]:
     pool, numbers = Pool(), snapshots(recording)
     listings = [{"runs": pool.runs(each), "nodes": each.node_count} for each in numbers]

@@ -147,7 +147,7 @@ def test_importing_and_compiling_load_no_slow_library():
     code = """if True:
         import sys, numpy, passlab
         slow = {"ml_dtypes", "numba", "onnx", "scipy", "anywidget", "ipywidgets", "matplotlib"}
-        assert not (found := (slow | {"llvmlite", "passlab.passes"}) & set(sys.modules)), found
+        assert not (found := (slow | {"llvmlite", "passlab.core"}) & set(sys.modules)), found
         passlab.jit(numpy.exp)(numpy.ones(3))
         assert not (found := slow & set(sys.modules)), found
     """

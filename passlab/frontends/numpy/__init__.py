@@ -7,7 +7,3 @@ selection.py   x[mask]
 hooks.py       what NumPy's dispatch cannot see, caught in a copy of the function's bytecode (bytecode.py)
 watch.py       the guards on what the function read from outside
 """
-
-from .control import cond, fori_loop, scan, while_loop
-from .escapes import callback, constant
-from .source import FunctionSource

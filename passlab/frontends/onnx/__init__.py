@@ -4,13 +4,6 @@
 each calls a NumPy function from `operators` on traced values. `builder` works out the values that decide shapes.
 """
 
-import importlib.util
-
-from passlab.core.errors import UnsupportedError
-
-if importlib.util.find_spec("onnx") is None:
-    raise UnsupportedError("reading an ONNX model needs the onnx package: pip install 'passlab[onnx]'")
-
 from passlab.frontends.onnx.source import OnnxSource
 
 __all__ = ["OnnxSource"]

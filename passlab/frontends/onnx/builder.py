@@ -14,7 +14,6 @@ from passlab.core.graph import Graph, constant
 from passlab.core.ir import Instruction, Region
 from passlab.core.literal import Literal
 from passlab.core.value import Value
-from passlab.frontends.numpy import functions as _  # noqa: F401  (lets NumPy's functions take traced values)
 
 REMEMBERED_BYTES = 1 << 20  # a larger intermediate value is computed again if another shape needs it
 

@@ -8,23 +8,27 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import onnx
 
 from passlab.core.errors import UnsupportedError
+from passlab.frontends.onnx.messages import proto
 from passlab.frontends.onnx.model import Body, Call, Model
 from passlab.frontends.onnx.operators import OPERATORS
 from passlab.frontends.onnx.reader import Reader
 
 
 def _schema_with_body(call: Call, opsets: Mapping[str, int]) -> Any:
+    from onnx import defs
+
     try:
-        schema: Any = onnx.defs.get_schema(call.op, min(opsets.get(call.domain, 0), 2**31 - 1), call.domain)
-    except (onnx.defs.SchemaError, TypeError):
+        schema: Any = defs.get_schema(call.op, min(opsets.get(call.domain, 0), 2**31 - 1), call.domain)
+    except (defs.SchemaError, TypeError):
         return None
     return schema if schema.has_function or schema.has_context_dependent_function else None
 
 
 def standard_body(call: Call, opsets: Mapping[str, int], attributes: Mapping[str, Any], inputs: Sequence[Any]) -> Body:
+    from onnx import helper
+
     schema = _schema_with_body(call, opsets)
     if schema is None:
         raise UnsupportedError(f"the operator {call.operator} is not supported")
@@ -32,12 +36,12 @@ def standard_body(call: Call, opsets: Mapping[str, int], attributes: Mapping[str
     versions = schema.context_dependent_function_opset_versions if in_context else schema.function_opset_versions
     version = max((each for each in versions if each <= opsets[call.domain]), default=min(versions))
     if in_context:
-        node = onnx.helper.make_node(call.op, call.inputs, call.outputs, domain=call.domain, **attributes)
+        node = helper.make_node(call.op, call.inputs, call.outputs, domain=call.domain, **attributes)
         types = [_type_proto(each).SerializeToString() for each in inputs]
         data = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
     else:
         data = schema.get_function_with_opset_version(version)
-    function = onnx.FunctionProto.FromString(data)
+    function = proto.FunctionProto.FromString(data)
     if not function.node:
         raise UnsupportedError("ONNX does not define it for these inputs and attributes")
     reader = Reader(None, {**opsets, call.domain: version})
@@ -45,12 +49,14 @@ def standard_body(call: Call, opsets: Mapping[str, int], attributes: Mapping[str
     return replace(reader.function(function), defaults={name: reader.attribute(a) for name, a in defaults.items()})
 
 
-def _type_proto(value: Any) -> onnx.TypeProto:
+def _type_proto(value: Any) -> proto.TypeProto:
+    from onnx import helper
+
     if isinstance(value, list) and value:
-        return onnx.helper.make_sequence_type_proto(_type_proto(value[0]))
+        return helper.make_sequence_type_proto(_type_proto(value[0]))
     if value is None or isinstance(value, list):
-        return onnx.TypeProto()
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(value.dtype)), value.shape)
+        return proto.TypeProto()
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(value.dtype)), value.shape)
 
 
 def require_supported(model: Model, calls: Iterable[Call]) -> None:

@@ -11,38 +11,39 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
 
 from passlab.core.errors import Error, ParseError
 from passlab.core.ir import Location
+from passlab.frontends.onnx.messages import proto
 from passlab.frontends.onnx.model import Body, Call, Model, Port, Reference
 from passlab.frontends.onnx.tensors import dtype_of, read_sparse_tensor, read_tensor
 from passlab.frontends.onnx.wire import read_file
 
+MAX_FILE_BYTES = 2**31 - 1  # protobuf's limit
 _TRACEBACK_LINE = re.compile(r'File "(.+)", line (\d+)')
 
 
-def read_model(source: str | os.PathLike[str] | onnx.ModelProto) -> Model:
+def read_model(source: str | os.PathLike[str] | proto.ModelProto) -> Model:
     weights: dict[int, np.ndarray] = {}
-    if isinstance(source, onnx.ModelProto):
-        path, proto, name = None, source, source.graph.name or "model"
-    else:
+    if isinstance(source, str | os.PathLike):
         path = Path(source)
-        (proto, weights), name = _parse(path), path.name
+        (model, weights), name = _parse(path), path.name
+    else:
+        path, model, name = None, source, source.graph.name or "model"
     try:
-        if not proto.graph.output or not proto.opset_import:
-            raise ParseError("it has no outputs" if proto.opset_import else "it names no opset")
-        reader = Reader(path, _opsets(proto.opset_import))
-        functions = {(_domain(f.domain), f.name, f.overload): _closed(reader.function(f)) for f in proto.functions}
-        return Model(name, _closed(reader.graph(proto.graph, weights)), functions)
+        if not model.graph.output or not model.opset_import:
+            raise ParseError("it has no outputs" if model.opset_import else "it names no opset")
+        reader = Reader(path, _opsets(model.opset_import))
+        functions = {(_domain(f.domain), f.name, f.overload): _closed(reader.function(f)) for f in model.functions}
+        return Model(name, _closed(reader.graph(model.graph, weights)), functions)
     except (ParseError, UnicodeDecodeError) as error:
         raise ParseError(f"{name} is not a valid ONNX model: {error}") from None
 
 
-def _parse(path: Path) -> tuple[onnx.ModelProto, dict[int, np.ndarray]]:
+def _parse(path: Path) -> tuple[proto.ModelProto, dict[int, np.ndarray]]:
     try:
-        if (size := path.stat().st_size) > onnx.checker.MAXIMUM_PROTOBUF:
+        if (size := path.stat().st_size) > MAX_FILE_BYTES:
             raise ParseError(f"{path.name} has {size} bytes, but an ONNX file has at most 2 GiB")
         with path.open("rb") as file:
             return read_file(file, size)
@@ -57,7 +58,7 @@ class Reader:
     path: Path | None
     opsets: Mapping[str, int]
 
-    def graph(self, graph: onnx.GraphProto, weights: Mapping[int, np.ndarray]) -> Body:
+    def graph(self, graph: proto.GraphProto, weights: Mapping[int, np.ndarray]) -> Body:
         initializers = {
             each.name: read_tensor(each, self.path, weights.get(at)) for at, each in enumerate(graph.initializer)
         }
@@ -66,12 +67,12 @@ class Reader:
         _require_text(graph.name, *outputs, *initializers)
         return self._body([_port(value) for value in graph.input], outputs, graph.node, initializers)
 
-    def function(self, function: onnx.FunctionProto) -> Body:
+    def function(self, function: proto.FunctionProto) -> Body:
         reader = replace(self, opsets={**self.opsets, **_opsets(function.opset_import)})
         body = reader._body([Port(name) for name in function.input], function.output, function.node, {})
         return replace(body, defaults={each.name: reader.attribute(each) for each in function.attribute_proto})
 
-    def attribute(self, attribute: onnx.AttributeProto) -> Any:
+    def attribute(self, attribute: proto.AttributeProto) -> Any:
         if attribute.ref_attr_name:
             return Reference(attribute.ref_attr_name)
         match attribute.type:
@@ -87,17 +88,23 @@ class Reader:
                 return [text.decode() for text in attribute.strings]
             case attribute.UNDEFINED:
                 raise ParseError(f"the attribute {attribute.name!r} has no type")
-        return onnx.helper.get_attribute_value(attribute)
+            case attribute.INT | attribute.FLOAT:
+                return attribute.i if attribute.type == attribute.INT else attribute.f
+            case attribute.INTS | attribute.FLOATS:
+                return list(attribute.ints if attribute.type == attribute.INTS else attribute.floats)
+        from onnx import helper
+
+        return helper.get_attribute_value(attribute)
 
     def _body(
-        self, inputs: list[Port], outputs: Sequence[str], nodes: Iterable[onnx.NodeProto], initializers: dict[str, Any]
+        self, inputs: list[Port], outputs: Sequence[str], nodes: Iterable[proto.NodeProto], initializers: dict[str, Any]
     ) -> Body:
         calls = _in_order([self._call(node) for node in nodes])
         defined = {*(port.name for port in inputs), *initializers, *(name for call in calls for name in call.outputs)}
         captured = frozenset({*outputs, *(name for call in calls for name in call.reads())} - defined)
         return Body(tuple(inputs), tuple(outputs), calls, self.opsets, initializers, captured)
 
-    def _call(self, node: onnx.NodeProto) -> Call:
+    def _call(self, node: proto.NodeProto) -> Call:
         attributes = {attribute.name: self.attribute(attribute) for attribute in node.attribute}
         inputs, outputs = tuple(node.input), tuple(node.output)
         _require_text(node.name, node.domain, node.op_type, *inputs, *outputs, *attributes)
@@ -105,7 +112,7 @@ class Reader:
             _domain(node.domain), node.op_type, inputs, outputs, attributes, self._location(node), node.overload
         )
 
-    def _location(self, node: onnx.NodeProto) -> Location:
+    def _location(self, node: proto.NodeProto) -> Location:
         """The node's name, or else its first output's. PyTorch's exporter also records the Python line."""
         name = node.name or next(iter(node.output), None)
         for entry in node.metadata_props:
@@ -123,7 +130,7 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+def _opsets(imports: Iterable[proto.OperatorSetIdProto]) -> dict[str, int]:
     return {_domain(each.domain): each.version for each in imports}
 
 
@@ -133,7 +140,7 @@ def _require_text(*names: Any) -> None:
             raise ParseError(f"the name {name!r} is not text")
 
 
-def _port(value: onnx.ValueInfoProto) -> Port:
+def _port(value: proto.ValueInfoProto) -> Port:
     tensor = value.type.tensor_type
     _require_text(value.name, *(dim.dim_param for dim in tensor.shape.dim))
     dims = (dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None

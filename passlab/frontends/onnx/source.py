@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
 from passlab.core.errors import Error, UnsupportedError
 from passlab.core.ir import Location, Module
@@ -16,6 +15,7 @@ from passlab.core.types import Shape, Type, tensor
 from passlab.core.value import Value
 from passlab.frontends.onnx.builder import Builder
 from passlab.frontends.onnx.functions import require_supported
+from passlab.frontends.onnx.messages import proto
 from passlab.frontends.onnx.model import Port
 from passlab.frontends.onnx.reader import read_model
 from passlab.frontends.onnx.scope import Scope
@@ -27,7 +27,7 @@ MAX_QUIET_PIN = 64  # elements. A larger input that decides a shape is data, and
 class OnnxSource(ModelSource):
     def __init__(
         self,
-        source: str | os.PathLike[str] | onnx.ModelProto,
+        source: str | os.PathLike[str] | proto.ModelProto,
         *,
         shapes: Mapping[str, Sequence[int]] | None = None,
         outputs: Sequence[str] | None = None,

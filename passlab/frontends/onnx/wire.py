@@ -11,17 +11,18 @@ from io import BufferedReader
 from typing import Any
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
+
+from passlab.frontends.onnx.messages import proto
 
 VARINT, FIXED64, LENGTH_PREFIXED, FIXED32 = 0, 1, 2, 5
 ALIGNMENT = 64
 LARGE = 1 << 12  # bytes. A smaller field is left to protobuf whole.
 
 
-def read_file(file: BufferedReader, size: int) -> tuple[onnx.ModelProto, dict[int, np.ndarray]]:
+def read_file(file: BufferedReader, size: int) -> tuple[proto.ModelProto, dict[int, np.ndarray]]:
     """The model, and the bytes that were left out of it, by the position of their initializer."""
-    model, weights = onnx.ModelProto(), {}
+    model, weights = proto.ModelProto(), {}
     free = np.empty(size + size // (LARGE // ALIGNMENT) + ALIGNMENT, np.uint8)  # one block takes fewer page faults
     for graph_size in _large_fields(file, size, model, "graph"):
         for tensor_size in _large_fields(file, graph_size, model.graph, "initializer"):

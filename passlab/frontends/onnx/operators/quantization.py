@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from passlab import nn
 from passlab.core.composite import as_value
 from passlab.core.errors import UnsupportedError
-from passlab.core.types import SHORT_NAMES
+from passlab.core.types import DTYPES, SHORT_NAMES
 from passlab.frontends.onnx.operators.table import Ints, Tensor, along, is_integer, operator, part
 from passlab.frontends.onnx.operators.window import Window
 from passlab.frontends.onnx.tensors import dtype_of
@@ -36,7 +35,7 @@ def _saturated(x: Tensor, zero: Tensor) -> Tensor:
 def _stored(x: Any) -> Tensor:
     """Weights may have a type of 8 bits or fewer that no traced value has. The next wider type holds them exactly."""
     if x.dtype not in SHORT_NAMES:
-        x = x.astype(np.int8 if "int" in x.dtype.name else ml_dtypes.bfloat16)
+        x = x.astype(np.int8 if "int" in x.dtype.name else DTYPES["bf16"])
     return as_value(x)
 
 
