@@ -11,6 +11,7 @@ import random
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,8 @@ sys.path.append(str(Path(__file__).parents[1] / "tests" / "debugger"))
 from damaged_recordings import damaged, read_through
 from ill_conditioned import ill_conditioned_program
 from planted_faults import FAULTS, X, is_all
+
+warnings.filterwarnings("ignore", "this line made")  # the long chain is unrolled on purpose
 
 LARGE = np.random.default_rng(0).standard_normal((256, 1000)).astype(np.float32)
 
@@ -58,9 +61,8 @@ def overhead(args):
             ],
             axis=0,
         )
-        print(
-            f"recording {function.__name__}: the passes take {recorded * 1e3:.1f} ms, and {plain * 1e3:.1f} ms without ({recorded / plain - 1:+.0%})"
-        )
+        times = f"the passes take {recorded * 1e3:.1f} ms, and {plain * 1e3:.1f} ms without"
+        print(f"recording {function.__name__}: {times} ({recorded / plain - 1:+.0%})")
 
 
 def blame(args):
@@ -72,9 +74,7 @@ def blame(args):
     recording = pl.debug(chain, X, pipeline=pl.pipeline("cpu").insert(one_wrong, before="fold-constants"))
     seconds, found = timed(recording.blame)
     rewrites = len(found.step.rewrites)
-    print(
-        f"blame on {len(recording.module.nodes):,} nodes: {seconds:.2f} s to find one of {rewrites} rewrites of {found.rule}"
-    )
+    print(f"blame on {len(recording.module.nodes):,} nodes: {seconds:.2f} s for one of {rewrites} rewrites")
 
 
 def slowdown(args):
@@ -103,9 +103,7 @@ def planted(args):
         if step == name:
             times[name] = seconds
     quick = sum(each <= 60 for each in times.values())
-    print(
-        f"pl.fuzz finds and reduces {quick} of {len(FAULTS)} planted faults within a minute each; the median is {np.median(list(times.values())):.1f} s"
-    )
+    print(f"pl.fuzz finds and reduces {quick} of {len(FAULTS)} planted faults within a minute each")
 
 
 def stock(args):

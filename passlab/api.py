@@ -45,7 +45,7 @@ def debug(source: Any, /, *args: Any, pass_seconds: float | None = PASS_SECONDS,
         from passlab.debugger.inputs import random_arrays
 
         args = tuple(random_arrays(opened.load().body.parameter_types))
-    call = opened.accept_call(args, named)
+    call = opened.accept_call(*sources.on_host(source, args, named, checked))
     traced = opened.trace(*call)
     arrays = _copies(sources.input_arrays(traced, flatten(call)[0]))
     origin = None if checked.outputs else origin_of(source, call, traced)

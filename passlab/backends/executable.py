@@ -27,7 +27,7 @@ class Executable:
         self.module = module
         self._externals = [each for each in steps(module.body) if each.op == "external"]
 
-    def run(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+    def run(self, *arrays: np.ndarray, seed: int | None = None) -> tuple[np.ndarray, ...]:
         """Fresh outputs, for arrays of the module's shapes and dtypes with any strides."""
         raise NotImplementedError
 

@@ -16,7 +16,7 @@ USAGE_ERROR, INTERRUPTED = 2, 130
 
 def parser() -> argparse.ArgumentParser:
     passes = argparse.ArgumentParser(add_help=False)
-    option = passes.add_argument
+    option: Callable[..., object] = passes.add_argument
     option(
         "--load",
         action="append",
@@ -37,7 +37,7 @@ def parser() -> argparse.ArgumentParser:
     option = program.add_argument
     option(
         "source",
-        help="a .plir, .onnx, .hlo, .ll or .passlab file, a dump of XLA's, FILE.py:FUNCTION, or - for IR text on standard input",
+        help="a .plir, .onnx, .hlo, .ll or .passlab file, a dump of XLA's, FILE.py:FUNCTION, or - for standard input",
     )
     option(
         "--shape",

@@ -97,7 +97,7 @@ def reduce(args: Namespace) -> int:
         step.name in pl.pipeline(recording.options.target or "cpu").names for step in recording.steps
     ):
         recording = recording.rerun()
-    return _show_reduced(args, recording.blame(args.edges) and recording.reduce(), "No rewrite is to blame.")
+    return _show_reduced(args, recording.reduce() if recording.blame(args.edges) else None, "No rewrite is to blame.")
 
 
 def fuzz(args: Namespace) -> int:

@@ -1,1 +1,1 @@
-"""The debugger's engine: a recording of one compilation, and the questions that it answers. It has no user interface."""
+"""The debugger's engine: a recording of one compilation, and the questions that it answers."""

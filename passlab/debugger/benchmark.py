@@ -122,10 +122,12 @@ def benchmark(recording: Recording, seconds: float, progress: Progress) -> Bench
     lowered = recording.executable.module
     memory = buffers.arena_bytes(lowered) + sum(type.nbytes for type in lowered.body.output_types)
     first_seconds = timed[0].seconds / timed[0].ratio if timed else finished.seconds
-    origin = (recording.origin.name, others[0].seconds) if recording.origin and others else (None, None)
+    origin, its_time = (recording.origin.name, others[0].seconds) if recording.origin and others else (None, None)
     peak = getattr(recording.executable, "peak_flops", None) or roofline.peak_flops(recording.options.threads)
     kernels = _kernel_times(recording, min(PROFILE_RUNS, int(seconds / finished.seconds) + 1), peak)
-    return Benchmark(finished.seconds, first_seconds, timed, kernels, peak, memory, *origin, seconds, recording)
+    return Benchmark(
+        finished.seconds, first_seconds, timed, kernels, peak, memory, origin, its_time, seconds, recording
+    )
 
 
 def _benchmark_of_another(call: Call, recording: Recording, seconds: float) -> Benchmark:
@@ -133,8 +135,8 @@ def _benchmark_of_another(call: Call, recording: Recording, seconds: float) -> B
     call()  # numba compiles at the first call
     (finished,) = race([call], seconds)
     others = race(_origin_call(recording), seconds) if recording.origin and finished.seconds < SLOWEST_IN_PYTHON else []
-    origin = (recording.origin.name, others[0].seconds) if recording.origin and others else (None, None)
-    return Benchmark(finished.seconds, finished.seconds, [], [], 0.0, 0, *origin, seconds, recording)
+    origin, its_time = (recording.origin.name, others[0].seconds) if recording.origin and others else (None, None)
+    return Benchmark(finished.seconds, finished.seconds, [], [], 0.0, 0, origin, its_time, seconds, recording)
 
 
 def _origin_call(recording: Recording) -> list[Call]:
@@ -220,7 +222,7 @@ class _Ablation:
             rewrites = halves[first.seconds > second.seconds]
         rewrite = rewrites[0] if rewrites else None
         whole, without = race(
-            [self.whole, self._without(step, rewrite and [rewrite.number]) or self.whole], self.seconds
+            [self.whole, self._without(step, [rewrite.number] if rewrite else None) or self.whole], self.seconds
         )
         rule, node, location = (rewrite.rule, rewrite.node, rewrite.location) if rewrite else (step.name, None, NOWHERE)
         place = f" on {node.op} from {location}" if node else ""

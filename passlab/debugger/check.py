@@ -228,7 +228,7 @@ def _check_machine_code(code: Origin, on: str, run: Run) -> StepCheck | None:
     finding = None if again.error else against_origin(again, code)
     if finding and finding.difference:
         finding = dataclasses.replace(finding, difference=finding.difference.reversed())
-    return finding and StepCheck.of("native", finding, on, run.inputs)
+    return StepCheck.of("native", finding, on, run.inputs) if finding else None
 
 
 def verify_or_say(module: Module) -> Module | Finding:

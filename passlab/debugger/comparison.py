@@ -61,11 +61,13 @@ class Comparison(Report):
         if not self.left.first.same_as(self.right.first):
             text = "The programs differ from the start."
         elif first := self.first_difference:
-            text = f"The programs part at {first.name}, and {'end the same' if self.steps[-1].same else 'end differently'}."
+            ending = "the same" if self.steps[-1].same else "differently"
+            text = f"The programs part at {first.name}, and end {ending}."
         else:
             text = "The programs are the same at every step."
         if "timings" in vars(self):
-            text += f" The second is {self.verdict}: {' against '.join(duration(each.seconds) for each in self.timings[::-1])}."
+            left, right = (duration(each.seconds) for each in self.timings)
+            text += f" The second is {self.verdict}: {right} against {left}."
         return text
 
     def tables(self) -> list[Table]:

@@ -75,7 +75,7 @@ def _rows(old: Sequence[Line], new: Sequence[Line]) -> Iterator[Row]:
 
 
 def _longest_match(old: Sequence[Line], new: Sequence[Line]) -> list[tuple[int, int]]:
-    """The most pairs of lines with equal keys that keep their order. Keys are unique, so patience sorting finds them."""
+    """The most pairs of lines with equal keys that keep their order, by patience sorting: keys are unique."""
     places = {line.key: at for at, line in enumerate(old)}
     tops: list[int] = []  # for each length, the earliest old line at which a match of that length ends
     ends: list[tuple[int, int]] = []

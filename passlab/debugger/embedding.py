@@ -78,7 +78,8 @@ class Definitions:
 
     def _literal(self, value: Any) -> str:
         if isinstance(value, np.ndarray | np.generic):
-            return f"np.array({self._literal(value.tolist())}, {value.dtype.name!r}){'[()]' * isinstance(value, np.generic)}"
+            array = f"np.array({self._literal(value.tolist())}, {value.dtype.name!r})"
+            return f"{array}[()]" if isinstance(value, np.generic) else array
         if isinstance(value, np.dtype | np.ufunc):
             return f"np.dtype({value.name!r})" if isinstance(value, np.dtype) else f"np.{value.__name__}"
         if type(value) in (list, tuple, set, frozenset):
@@ -93,7 +94,9 @@ class Definitions:
 
     def _import(self, value: Any) -> str | None:
         """The name of an object that a module of its own holds at the top level."""
-        owner = value.rules[0] if isinstance(value, FunctionType) and getattr(value, "rules", ()) else value
+        owner = next(
+            iter(getattr(value, "rules", ())), value
+        )  # a pass of rules is made by passlab, but lives with them
         module = sys.modules.get(getattr(owner, "__module__", None) or "")
         file = getattr(module, "__file__", None)
         if module is None or module.__name__ == "__main__" or file is None or not callable(value):

@@ -206,7 +206,7 @@ class _Comparison:
             if all(each.size for each in got)
             else None
         )
-        return difference and Finding(difference.verdict, difference, suspects=suspects, node=node)
+        return Finding(difference.verdict, difference, suspects=suspects, node=node) if difference else None
 
     def _is_same_by_new_leaves(self, pair: Pair, leaves: set[int], values: Values) -> bool:
         """A rewrite may reuse a value for what an earlier rewrite of the same step has made of it."""

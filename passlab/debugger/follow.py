@@ -84,7 +84,8 @@ class Trail(Report):
         return self.stops[-1].kernel
 
     def headline(self) -> str:
-        return f"{self.value} comes from {self.location}{f', and is computed in the kernel {self.kernel}' if self.kernel else ''}"
+        ending = f", and is computed in the kernel {self.kernel}" if self.kernel else ""
+        return f"{self.value} comes from {self.location}{ending}"
 
     def tables(self) -> list[Table]:
         rows = [

@@ -35,7 +35,8 @@ class FirstNan(Report):
         if self.op in ("parameter", "constant", "external"):
             return f"The {self.op} {self.node} from {self.location} already holds {self.value}{at}"
         call = f"{self.op}({', '.join(self.operands)})" if self.operands else self.op
-        return f"{call} from {self.location} makes the first {self.value}{at}{f', after {self.step.name}' if self.step else ''}"
+        when = f", after {self.step.name}" if self.step else ""
+        return f"{call} from {self.location} makes the first {self.value}{at}{when}"
 
 
 def first_nan(recording: Recording) -> FirstNan | None:

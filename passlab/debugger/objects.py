@@ -1,7 +1,7 @@
 """The objects of a saved recording, as a flat table that JSON can hold.
 
 Each row is a kind and its parts. A part is a scalar, or `[n]` for the object of the earlier row n, so snapshots share
-their nodes in a file as they do in memory. Only the kinds listed here can be made, and making one runs none of its code.
+their nodes in a file as they do in memory. Only the kinds listed here can be made.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from passlab.core.index import Index
 from passlab.core.ir import Instruction, Location, Module, Node, Region
 from passlab.core.literal import Literal, Opaque, Recipe
 from passlab.core.op import OPS, require
+from passlab.core.text.printer import Printer
 from passlab.core.types import DTYPES, SHORT_NAMES, Quantization, Type, tensor, type_of
 from passlab.core.verify import verify
 from passlab.debugger.benchmark import Benchmark, KernelTime, Slowdown, StepTime
@@ -89,8 +90,9 @@ class Writer:
         return [self._numbers[key]]
 
     def _row(self, value: Any) -> list[Any]:
-        if _RECORDS.get(name := type(value).__name__) is type(value):
-            return [name, *(None if field in _LIVE_FIELDS else _field(value, field) for field in _hints(type(value)))]
+        kind: Any = type(value)
+        if kind in _RECORDS.values():
+            return [kind.__name__, *(None if field in _LIVE_FIELDS else _field(value, field) for field in _hints(kind))]
         match value:
             case Type():
                 return ["Type", *value]
@@ -152,7 +154,7 @@ class Reader:
     def __init__(self, read_array: Callable[[int, Type], np.ndarray]) -> None:
         self.objects: list[Any] = []
         self._extents: list[tuple[int, int]] = []  # each row's depth, and its size when expanded
-        self._first: ModuleSnapshot | None = None
+        self._printer = Printer()
         self._makers: dict[str, Callable[..., Any]] = {
             "tuple": lambda *items: items,
             "list": lambda *items: list(items),
@@ -192,8 +194,7 @@ class Reader:
         return part
 
     def _module_snapshot(self, module: Any) -> Snapshot:
-        snapshot = ModuleSnapshot(checked(module, Module), self._first and self._first.printer)
-        self._first = self._first or snapshot
+        snapshot = ModuleSnapshot(checked(module, Module), self._printer)
         try:
             verify(module)
         except Error as error:  # as when it holds an op that a cell declared

@@ -127,7 +127,7 @@ class Rehearsal(Machine):
             self.within.pop()
 
     def results_like(self, instruction: Instruction, olds: Values) -> Entries:
-        """A node's results. One with the bits of its old value is that very object, so that its users can be recalled."""
+        """A node's results. One with its old value's bits is that very object, so that its users can be recalled."""
         constant = self.values.as_constant(instruction, self)
         results = (constant,) if constant else self.compute(instruction, [self.values[arg] for arg in instruction.args])
         pairs = zip(map(olds.entries.get, instruction.results), results, strict=True)

@@ -169,6 +169,8 @@ class Shaken(Rehearsal):
         return np.where(step == 0, result, round_to(widen(result) + step * way, result.dtype))
 
     def _directions(self, shape: tuple[int, ...]) -> Any:
+        if self.trial == CANCELLING_TRIAL:
+            return 0
         if self.trial < COHERENT_TRIALS:
             return (1 - 2 * self.trial) * COHERENT_SHARE
         uniform = self.random.random(shape, np.float32) - np.float32(0.5)

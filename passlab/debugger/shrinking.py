@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -81,7 +81,7 @@ class Program:
         return Program(self.module.replace(body=region, next_id=graph.next_id, names={}, keep=frozenset()), inputs)
 
     def cuts(self) -> Iterator[Cut]:
-        """One element first, then halves, then all but one. Axes of one size are cut together, and then those of one shape."""
+        """The boldest first. Axes of one size are cut together, and then those of one shape."""
         shapes = list(dict.fromkeys(type.shape for each in self.module.body.walk() for type in each.types))
         yield lambda shape: (slice(1),) * len(shape)
         for size in sorted({size for shape in shapes for size in shape if size > 1}, reverse=True):
@@ -106,7 +106,7 @@ class Program:
         """Edits of one input, the boldest first."""
         edits: list[Callable[[np.ndarray], np.ndarray]] = [np.ones_like, np.zeros_like]
         if is_inexact(self.inputs[position].dtype):
-            edits += [lambda array, digits=digits: _rounded(array, digits) for digits in (1, 2, 4)]  # type: ignore[misc]
+            edits += [partial(_rounded, digits=digits) for digits in (1, 2, 4)]
         yield from edits
         size = self.inputs[position].size
         for at in range(size if 1 < size <= MAX_EDITED_ELEMENTS else 0):

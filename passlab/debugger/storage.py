@@ -1,4 +1,4 @@
-"""The `.passlab` file: a ZIP archive of one JSON document and the bytes of each array. docs/passlab-files.md describes it."""
+"""The `.passlab` file: a ZIP archive of one JSON document and each array's bytes. See docs/passlab-files.md."""
 
 from __future__ import annotations
 

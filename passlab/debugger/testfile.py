@@ -92,7 +92,7 @@ def _array(array: np.ndarray, definitions: Definitions) -> str:
     def spelled(number: np.generic) -> str:
         if np.iscomplexobj(number):
             return f"complex({spelled(number.real)}, {spelled(number.imag)})"
-        text = str(float(number) if is_bfloat16(array.dtype) else number)  # type: ignore[arg-type]
+        text = str(float(number) if is_bfloat16(array.dtype) else number)
         return re.sub("inf|nan", r"np.\g<0>", text) if is_inexact(array.dtype) else text
 
     shape = "" if array.ndim == 1 else f".reshape({array.shape})"

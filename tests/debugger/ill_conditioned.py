@@ -8,9 +8,11 @@ FORMULAS = """
 a + b | a - b | a * b | a / b | a * b + c | a * b - c * a | (a + b) - a | a / 3 | a * 0.1 + 1000 | a ** 2 | a ** 3
 np.exp(np.tanh(a)) | np.exp(a) | np.log(np.abs(a)) | np.log1p(np.abs(a)) | np.expm1(a) | np.sqrt(np.abs(a)) | np.sqrt(a)
 np.sin(a) | np.tan(a) | np.cos(a * b) | np.arctan2(a, b) | np.hypot(a, b) | np.logaddexp(a, b) | 1 / (1 + np.exp(-a))
-np.floor(a * 10) | np.round(a) | np.sign(a - b) | a % 3 | np.where(a > b, a, c) | np.where(a * b == c, 1, a) | np.maximum(a, b)
-np.clip(a, -1, 1) | (a > a.mean()).astype(a.dtype) | np.abs(a) ** 0.75 | a.astype(np.float32).astype(a.dtype)
-a - a.mean(axis=AXIS, keepdims=True) | a / a.sum(axis=AXIS, keepdims=True) | a + a.sum() | a * a.var(axis=AXIS, keepdims=True)
+np.floor(a * 10) | np.round(a) | np.sign(a - b) | a % 3 | np.where(a > b, a, c) | np.where(a * b == c, 1, a)
+np.maximum(a, b) | np.clip(a, -1, 1) | (a > a.mean()).astype(a.dtype) | np.abs(a) ** 0.75
+a.astype(np.float32).astype(a.dtype)
+a - a.mean(axis=AXIS, keepdims=True) | a / a.sum(axis=AXIS, keepdims=True) | a + a.sum()
+a * a.var(axis=AXIS, keepdims=True)
 (a - a.mean()) / a.std() | a - a.max(axis=AXIS, keepdims=True) | np.cumsum(a, axis=AXIS) | np.sort(a, axis=AXIS)
 a * np.tanh(a).prod(axis=AXIS, keepdims=True) | a + a.argmax(axis=AXIS, keepdims=True).astype(a.dtype) | a[::-1] - a
 (a @ b.T) @ c | a @ (b.T @ c) | a / np.linalg.norm(a, axis=AXIS, keepdims=True) | np.roll(a, 1, AXIS) - 2 * a

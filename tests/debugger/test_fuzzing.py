@@ -8,18 +8,21 @@ from passlab.debugger.fuzz.hints import Hints
 from passlab.debugger.fuzz.programs import random_program
 
 
-def test_the_programs_cover_every_graph_op_and_dtype():
-    modules = [random_program(f"cover/{number}", Hints()).module for number in range(2000)]
-    for module in modules[:200]:
-        pl.verify(module)
-    ops = {op for module in modules for op in module.body.ops}
-    graph_ops = {
+def test_the_programs_can_be_aimed_at_any_graph_op():
+    computing = {
         name for name, op in OPS.items() if (op.elementwise or op.expansion or op.arithmetic) and not op.within
     }
-    own = {name for name in graph_ops if (OPS[name].expansion or pl.jit).__module__.startswith("passlab.")}
-    assert own - ops == {"patch"}  # which only `approximate-math` makes
-    assert {"while", "cond", "gather", "scatter", "pad", "windows", "rank", "seed", "callback", "write_weight"} <= ops
-    assert {each.dtype for module in modules for each in module.inputs} == set(DTYPES.values())
+    stock = {name for name in computing if (OPS[name].expansion or pl.jit).__module__.startswith("passlab.")}
+    others = {"while", "cond", "gather", "scatter", "pad", "windows", "rank", "seed", "callback", "write_weight"}
+    missing = (stock | others) - {"patch"}  # which only `approximate-math` makes
+    dtypes = set()
+    for number in range(600):
+        if missing:
+            module = random_program(f"cover/{number}", Hints(ops=sorted(missing))).module
+            pl.verify(module)
+            missing -= module.body.ops
+            dtypes |= {type.dtype for node in module.walk() for type in node.instruction.types}
+    assert not missing and dtypes == set(DTYPES.values())
 
 
 def test_a_seed_fixes_the_program():

@@ -114,7 +114,7 @@ def formula(x, inner=np.expm1):
 @pytest.mark.parametrize(
     ("again", "expected"),
     [
-        (lambda x: formula(-(-x)), "same"),
+        (lambda x: formula(np.negative(-x)), "same"),
         (lambda x: formula(x, lambda v: np.expm1(v) / 3 * 3), "rounding"),
         (lambda x: formula(x, lambda v: np.exp(v) - 1), "wrong"),
         (lambda x: formula(x, np.exp), "wrong"),

@@ -49,7 +49,8 @@ class _Name:
 
 def _mentions(start: Any) -> Iterator[Any]:
     """The constants and names in some functions, and in the user's own data and functions that they use."""
-    pending, seen = [start], set()
+    pending = [start]
+    seen: set[int] = set()
     for each in pending:
         if id(each) in seen or len(seen) > MAX_OBJECTS:
             continue

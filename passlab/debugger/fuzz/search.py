@@ -44,7 +44,7 @@ def search(
 
 
 def examine(program: Program, options: Options, number: int = 0, native: bool = True) -> Recording | None:
-    """The program's recording, if it shows a fault. Most of the time goes to the user's own passes, if there are any."""
+    """The program's recording, if it shows a fault. Most of the time goes to the user's own passes, if any."""
     module, pipeline = runner.prepare(program.module, options)
     own = [at for at, each in enumerate(pipeline) if not each.stock]
     is_small = sum(each.size for each in program.inputs) <= MAX_EDGE_ELEMENTS
