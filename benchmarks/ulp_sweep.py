@@ -24,6 +24,7 @@ import scipy.special
 
 import passlab as pl
 from passlab.core.numerics import ELEMENTARY_ULPS, EXP_ULPS, ulp_error, widen
+from passlab.core.ops import meanings
 from passlab.passes.kernel.approximate import FUNCTIONS
 
 CHUNK = 1 << 16  # the wide copies of a chunk stay in the cache
@@ -36,13 +37,14 @@ class Worst(NamedTuple):
 
 
 def ufunc_of(name: str) -> np.ufunc:
-    return {"erf": scipy.special.erf, "sigmoid": scipy.special.expit}.get(name) or getattr(np, name)
+    return getattr(np, name, None) or getattr(scipy.special, {"sigmoid": "expit"}.get(name, name))
 
 
 def reference_of(name: str, dtype: Any) -> Callable[..., np.ndarray]:
     if name == "sigmoid":
         return lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x)))  # SciPy's loses the denormal results
-    return wide_erf if name == "erf" and dtype == np.float64 else ufunc_of(name)
+    wide = {"erf": wide_erf, "erfc": meanings.erfc} if dtype == np.float64 else {}
+    return wide.get(name) or ufunc_of(name)
 
 
 def wide_erf(x: np.ndarray) -> np.ndarray:

@@ -37,6 +37,7 @@ class Fit:
     weight: Function
     interval: tuple[Real, Real]
     lengths: tuple[int, int]  # for float32 and for float64
+    refits: bool = True  # after each rounding. The exchange may then fail on an interval that has zero off its centre.
 
     def samples(self) -> list[Sample]:
         """Points that crowd towards the ends, as the extremes of the error do, and miss zero."""
@@ -112,7 +113,7 @@ def fits() -> Iterator[Fit]:
 
 
 def erfc_fit(precision: int) -> Fit:
-    """The one fit whose interval depends on the format: it ends where erf rounds to 1."""
+    """A fit whose interval depends on the format: it ends where erf rounds to 1."""
     return Fit(
         "ERFC",
         "erfc(1 + t) = P(t)**4",
@@ -121,6 +122,19 @@ def erfc_fit(precision: int) -> Fit:
         (Real(0), Real(3 if precision == PRECISIONS["float32"] else 5)),
         (8, 20),
     )
+
+
+def erfc_tail_fit(precision: int) -> Fit:
+    """What is left of erfc once its fall is divided out, on the axis t = (x - centre) / (x + centre)."""
+    centre, end = (2, 10.5) if precision == PRECISIONS["float32"] else (4, 27.5)
+
+    def target(t: Real) -> Real:
+        x = centre * (1 + t) / (1 - t)
+        return mp.erfc(x) * mp.exp(x**2) * (1 + 2 * x) - 1
+
+    formula = "erfc(x) = exp(-x**2) * (1 + P(t)) / (1 + 2 * x)"
+    interval = Real(-1), Real(end - centre) / (end + centre)
+    return Fit("ERFC_TAIL", formula, target, lambda t: Real(1), interval, (11, 23), refits=False)
 
 
 def errors(coefficients: Sequence[Real], samples: Sequence[Sample]) -> list[Real]:
@@ -186,7 +200,10 @@ def polynomial_table(fit_by_format: Sequence[Fit]) -> str:
     rows, worst = {}, []
     for index, (fit, (dtype, precision)) in enumerate(zip(fit_by_format, PRECISIONS.items(), strict=True)):
         samples = fit.samples()
-        rows[dtype] = rounded_polynomial(samples, fit.lengths[index], precision)
+        if fit.refits:
+            rows[dtype] = rounded_polynomial(samples, fit.lengths[index], precision)
+        else:
+            rows[dtype] = [rounded(each, precision) for each in remez(samples, fit.lengths[index])]
         worst.append(f"{float(max(map(abs, errors(rows[dtype], samples)))):.1e}")
     return table(fit.name, f"{fit.formula}, to a relative error of {' and '.join(worst)}.", rows)
 
@@ -210,7 +227,8 @@ def module_text() -> str:
     )
     with mp.workprec(WORKING_BITS):
         polynomials = [polynomial_table([fit, fit]) for fit in fits()]
-        polynomials.append(polynomial_table([erfc_fit(precision) for precision in PRECISIONS.values()]))
+        for fit_for in (erfc_fit, erfc_tail_fit):
+            polynomials.append(polynomial_table([fit_for(precision) for precision in PRECISIONS.values()]))
         return "\n\n".join([header, *constant_tables(), *polynomials]) + "\n"
 
 

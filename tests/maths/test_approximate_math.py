@@ -118,6 +118,15 @@ def test_exact_answers_stay_exact(dtype):
         assert np.array_equal(each, wanted)
 
 
+def test_the_evaluators_erfc_is_within_one_ulp():
+    mpmath, x = pytest.importorskip("mpmath"), np.concatenate([np.linspace(-2, 3, 301), np.linspace(3, 26, 50)])
+    if np.finfo(np.longdouble).nmant == 52:
+        pytest.skip("this platform has nothing wider than float64")
+    with mpmath.workprec(100):
+        wanted = np.array([float(mpmath.erfc(each)) for each in x])
+    assert ulp_error(pl.evaluate(pl.trace(sweep.ufunc_of("erfc"), x), x), wanted).max() <= 1
+
+
 def test_exp_as_text():
     module = APPROXIMATE.run(pl.parse("%0 = parameter : f32[]\n%1 = exp(%0)\nreturn %1"))
     steps = [node.op for node in module.nodes if node.op not in ("parameter", "constant")]

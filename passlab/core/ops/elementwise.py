@@ -114,7 +114,7 @@ _library("arctan2", FLOAT, arity=2)
 _library("hypot", FLOAT, arity=2)
 _library("power", NUMBER, meanings.power, arity=2)
 _library("erf", FLOAT, meanings.from_math(math.erf))
-_library("erfc", FLOAT, meanings.from_math(math.erfc))
+_library("erfc", FLOAT, meanings.erfc)
 _library("sigmoid", FLOAT, meanings.wide(meanings.sigmoid), doc="1 / (1 + exp(-x)).")
 
 

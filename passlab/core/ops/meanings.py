@@ -25,6 +25,22 @@ def from_math(function: Callable[[float], float]) -> Callable[[np.ndarray], np.n
     return lambda x: np.asarray(np.frompyfunc(function, 1, 1)(x.astype(np.float64)), np.float64)
 
 
+def erfc(x: np.ndarray) -> np.ndarray:
+    """The C library's is some ULPs off in float64, so that is computed in long doubles where they are wider."""
+    x = widen(x)
+    if np.finfo(x.dtype).nmant <= np.finfo(np.float64).nmant:
+        return from_math(math.erfc)(x)
+    size = np.minimum(abs(x), 30)
+    near, far = np.minimum(size, 1.75), np.maximum(size, 1.75)
+    series, fraction = np.ones_like(size), far
+    for n in range(90, 0, -1):  # erf's series of positive terms, and Laplace's continued fraction
+        series, fraction = 1 + series * (near * near) / (n + 0.5), far + n / 2 / fraction
+    short = size.astype(np.float32).astype(x.dtype)  # its square is exact
+    gaussian = np.exp(-short * short) * np.exp((short - size) * (short + size)) / np.sqrt(np.arccos(x.dtype.type(-1)))
+    tail = np.where(size < far, 1 - 2 * near * series * gaussian, gaussian / fraction)
+    return np.where(x < 0, 2 - tail, tail)
+
+
 def multiply(a: np.ndarray, b: np.ndarray) -> Any:
     """A complex product rounds each of its four terms. NumPy fuses some of them, on some CPUs and strides."""
     if a.dtype.kind != "c":
