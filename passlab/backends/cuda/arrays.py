@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,17 +18,27 @@ from passlab.core.types import DType, Shape, row_major_strides, tensor
 COPYING_THREADS = 256
 
 
-@dataclass(eq=False)
 class DeviceArray:
-    """An array on the GPU. PyTorch, CuPy, JAX and numba take it without a copy, and `copy_to_host` gives NumPy's."""
+    """An array on the GPU. Other libraries take it by DLPack or the CUDA array interface."""
 
-    shape: Shape
-    dtype: DType
-    address: int = field(repr=False)
-    owner: Any = field(repr=False)  # what keeps the memory alive
-    given_strides: Shape | None = field(default=None, repr=False)  # in bytes; None if it is row-major
-    stream: int = field(default=LEGACY_STREAM, repr=False)  # on which it may still be being written
-    device_number: int | None = field(default=None, repr=False)  # where it is known
+    def __init__(
+        self,
+        shape: Shape,
+        dtype: DType,
+        address: int,
+        owner: Any,
+        strides: Shape | None = None,
+        stream: int = LEGACY_STREAM,
+        device_number: int | None = None,
+    ) -> None:
+        self.shape, self.dtype, self.address = shape, dtype, address
+        self.owner = owner  # what keeps the memory alive
+        self.given_strides = strides  # in bytes; None if it is row-major
+        self.stream = stream  # on which it may still be being written
+        self.device_number = device_number  # where it is known
+
+    def __repr__(self) -> str:
+        return f"<DeviceArray {self.dtype}{list(self.shape)}>"
 
     @property
     def ndim(self) -> int:

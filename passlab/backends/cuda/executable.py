@@ -23,8 +23,7 @@ from passlab.core.ir import Instruction, Module
 from passlab.core.types import Type, tensor
 
 MOST_REPLAYS = 16  # sets of addresses for which a program keeps its launches
-LEAST_GRAPH_LAUNCHES = 2
-GRAPH_AFTER = 3  # calls with the same addresses; making a graph costs about as much as a few of them
+GRAPH_AFTER = 3  # calls with the same addresses; a graph costs time to make, and then saves numba's for each launch
 
 
 def build(module: Module, *, threads: int | None, simulate: bool, weights: Mapping[str, np.ndarray]) -> CudaExecutable:
@@ -75,7 +74,7 @@ class Replay:
 
     def run(self, device: Device) -> None:
         self.calls += 1
-        if self.calls == GRAPH_AFTER and len(self.launches) >= LEAST_GRAPH_LAUNCHES:
+        if self.calls == GRAPH_AFTER and self.launches:
             self.graph = device.recorded(self.launches)
         if self.graph:
             return self.graph()

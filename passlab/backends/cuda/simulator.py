@@ -21,6 +21,7 @@ from passlab.core import numerics
 from passlab.core.errors import KernelFault
 from passlab.core.float_mode import standard_floats
 from passlab.core.lockstep import Memory, Wave, waves
+from passlab.core.memory import check_memory
 from passlab.core.op import OPS
 from passlab.core.ops.meanings import converted
 from passlab.core.types import DTYPES, DType, tensor
@@ -35,6 +36,7 @@ def memory_at(address: int, size: int) -> np.ndarray:
 
 class Simulator(Device):
     def allocate(self, size: int) -> Block:
+        check_memory("the simulator", buffers=size)
         array = np.full(size + ALIGNMENT, RUBBISH, np.uint8)
         return Block(array.ctypes.data + -array.ctypes.data % ALIGNMENT, array)
 

@@ -78,10 +78,10 @@ def emit_grid(launch: Instruction, grid: Instruction, flush_denormals: bool) -> 
     blocks, threads = grid.attrs["blocks"], grid.attrs["threads"]
     emitter = _Emitter({id: each.name for id, each in parameters.items()}, blocks, threads, flush_denormals)
     emitter.region(program)
+    grids = [each for each in region.body if each.op == "grid"]
+    name = launch.attrs["name"] + f"_{grids.index(grid) + 1}" * (len(grids) > 1)
     status = [Parameter(STATUS, tensor(np.int32), True)] * ("check" in program.ops)
-    return Source.of(launch.attrs["name"], emitter.lines, [*parameters.values(), *status], blocks, threads), list(
-        parameters
-    )
+    return Source.of(name, emitter.lines, [*parameters.values(), *status], blocks, threads), list(parameters)
 
 
 class _Emitter:

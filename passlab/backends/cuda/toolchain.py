@@ -82,7 +82,7 @@ class Resources:
     def __str__(self) -> str:
         return (
             f"{self.name}: {self.blocks} blocks of {self.threads} threads, {self.registers} registers, "
-            f"{self.shared_bytes} bytes of shared memory, {self.spilled_bytes} of spills and {self.stack_bytes} of stack"
+            f"{self.shared_bytes} bytes of shared memory, {self.spilled_bytes} of spills, {self.stack_bytes} of stack"
         )
 
 

@@ -2,7 +2,7 @@
 
     stage(i, j) { y[1024*i + j] = ... }            a thread for each point
     stage(i) { sum(j) x[1024*i + j] }              rows: a team of neighbouring threads shares each row
-    stage(j) { sum(i) x[1024*i + j] }              columns: neighbours take neighbouring j, and a team shares each column
+    stage(j) { sum(i) x[1024*i + j] }              columns: neighbours differ in j, and a team shares each column
 
 A team combines its partial results by warp shuffles, and through shared memory where it spans warps. It is made as
 large as it takes to fill the GPU, or to keep in registers a row that is read more than once. The choices depend on the

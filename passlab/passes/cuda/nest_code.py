@@ -74,7 +74,7 @@ def in_blocks(
     merge: Merge,
     step: Callable[[Index, State], State],
 ) -> State:
-    """Loops that take `step` at least `turns` times. After `chain` of them a sum starts afresh, so its error stays low."""
+    """Loops that take `step` at least `turns` times. After `chain` of them a sum starts afresh, to bound its error."""
     stops = []
     while turns > 1:
         blocks = -(-turns // chain) if turns > chain + chain // 4 else 1

@@ -25,7 +25,7 @@ LEAST_DEPTH = 128  # of a chunk of a tiled product
 
 
 def split_across_blocks(module: Module) -> Module:
-    return split_as_planned(module, _plan)
+    return split_as_planned(split_as_planned(module, _plan), _plan)  # the partial results may be many too
 
 
 def _plan(stage: Instruction, analysis: Analysis) -> Plan | None:

@@ -1,4 +1,4 @@
-"""How the threads of a team combine their values: by shuffles inside a warp, and through shared memory between warps."""
+"""How a team combines its values: by shuffles inside a warp, and through shared memory between warps."""
 
 from __future__ import annotations
 

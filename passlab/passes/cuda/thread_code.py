@@ -138,11 +138,12 @@ class ThreadCode:
         id, is_store = access.args[0], access.op == "store"
         buffer, addresses = Tile(id, self.analysis.types[id].dtype), []
         guards, touched = self.analysis.guards(access), self.analysis.touched(access)
+        may_race = id in self.memory.written  # or else a point that is past the end may load what a live one does
         for point in points:
             at = access.attrs["at"].substitute(point.axes, self.ranges)
             if isinstance(share := point.scratch.get(id), Slice):
                 buffer, at = share.buffer, share.start + at * share.step
-            live = (guard for axes, guard in point.live if is_store or not axes.isdisjoint(touched))
+            live = (guard for axes, guard in point.live if may_race or not axes.isdisjoint(touched))
             dynamic = tuple(point.values[each] for each in access.args[1 + is_store :])
             addresses.append(Address(at, (*self._guards(guards, point), *live, *leader), dynamic))
         return buffer, addresses

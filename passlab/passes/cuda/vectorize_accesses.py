@@ -16,13 +16,14 @@ from passlab.core import Instruction, Module
 from passlab.core.ops.kernel import NESTS
 from passlab.core.ops.threads import VECTOR_BYTES
 from passlab.passes.cuda.spread import ENOUGH_THREADS, Spread, inner_nests, is_free, schedule_grids, statements_run
-from passlab.passes.kernel.nests import accesses, body_of, with_body
+from passlab.passes.kernel.nests import Access, accesses, body_of, with_body
 from passlab.passes.kernel.sharing import points
 from passlab.passes.loops.analysis import Analysis, is_scan
 
 MOST_KEPT = 32  # points for one thread, in a nest that is written out
 MOST_STATEMENTS = 1200  # that the nests of a stage are written out to; numba takes about a second for this many
 LOOP_POINTS, LOOP_STATEMENTS = 16, 200  # in one turn of a loop
+WINDOWS = 4  # neighbours whose windows overlap; together they load one longer run, and each element of it once
 LIGHT = 40  # statements for a point, below which a thread has too little to do with one vector
 MOST_TEAM_BYTES = 16  # of a column's results; with more, a vector of them would not fit in shared memory
 
@@ -39,10 +40,10 @@ def _vectorize(stage: Instruction, analysis: Analysis) -> tuple[Instruction, str
     team_bytes = sum(type.dtype.itemsize for each in nests for type in each.types) * spread.columns
     if (spread.team == 1 or spread.columns) and team_bytes <= MOST_TEAM_BYTES:
         vector = _vector(stage, analysis) if points(stage) >= 4 * spread.threads else 1
-        while vector > 1 and vector * statements_run(stage) > MOST_STATEMENTS * (1 if not nests else 4):
+        while vector > 1 and vector * statements_run(stage) > MOST_STATEMENTS * (4 if nests else 1):
             vector //= 2
-    if not nests and points(stage) >= 8 * ENOUGH_THREADS:
-        batch = 4 if vector == 1 else 2 if statements_run(stage) <= LIGHT else 1
+    if spread.team == 1 and points(stage) >= 8 * ENOUGH_THREADS and statements_run(stage) <= LOOP_STATEMENTS:
+        batch = 4 if vector == 1 else 2 if statements_run(stage) <= LIGHT and not nests else 1
     chosen = [f"vectors of {vector} in batches of {batch}"] * (vector * batch > 1)
     scheduled = _inside(spread._replace(vector=vector, batch=batch).on(stage), vector * batch, analysis, chosen)
     if not chosen:
@@ -88,17 +89,22 @@ def _vector(nest: Instruction, analysis: Analysis) -> int:
     widths: Counter[int] = Counter()
     widest = 2
     for access in accesses([nest], {}):
-        if axis in analysis.touched(access.instruction._replace(args=access.instruction.args[1 + access.writes :])):
-            others = (factor for atom, factor in access.at.terms.items() if atom != axis)
-            is_run = access.at.stride(axis) == 1 and all(
-                axis not in index.variables for index, _ in access.instruction.attrs["guards"]
-            )
-            widths[math.gcd(8, length, access.at.constant, *others) if is_run else 1] += math.prod(
-                access.ranges.values()
-            )
+        if axis in access.at.variables | analysis.axes_of(access.instruction.args[1 + access.writes :]):
+            widths[math.gcd(length, _run(access, axis))] += math.prod(access.ranges.values())
             widest = max(widest, analysis.types[access.buffer].dtype.itemsize)
     for width in (8, 4, 2):
         fitting = sum(count for aligned, count in widths.items() if aligned >= width)
         if width * widest <= VECTOR_BYTES and 2 * fitting >= max(widths.total(), 1):
             return width
     return 1
+
+
+def _run(access: Access, axis: str) -> int:
+    """How many neighbouring points one wide access could serve."""
+    stride, guards = access.at.stride(axis), access.instruction.attrs["guards"]
+    others = [factor for atom, factor in access.at.terms.items() if atom != axis]
+    if stride in (1, 2) and 1 in others and access.at.is_affine:
+        return WINDOWS
+    if stride != 1 or any(axis in index.variables for index, _ in guards):
+        return 1
+    return math.gcd(8, access.at.constant, *others)
