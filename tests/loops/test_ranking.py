@@ -136,3 +136,9 @@ def test_a_sort_of_computed_values_checks_at_every_step(dtype):
 )
 def test_other_gathers_keep_their_ranking(program):
     assert "sort" not in sort_values(module_of(program, np.ones((9, 9), np.float32))).body.ops
+
+
+def test_a_snapshot_with_a_sort_compiles_for_cuda():
+    keys = awkward_keys(np.dtype(np.float32), (3, 50))
+    module = sort_values(module_of(sorted_by_rank, keys))
+    assert_same(np.asarray(pl.compile(module, target="cuda", simulate=True)(keys)), pl.evaluate(module, keys))

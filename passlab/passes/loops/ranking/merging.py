@@ -6,6 +6,7 @@ least of them all as their minima, in an order that the network's last steps sor
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -26,9 +27,13 @@ def _block(row: Row) -> int:
     return (BLOCK_BYTES if row.values else BLOCK_BYTES // 2) // row.item.itemsize
 
 
+def _size(row: Row) -> int:
+    return -(-row.length // _block(row)) * _block(row)
+
+
 def cycles(row: Row) -> float:
     block = _block(row)
-    blocks = -(-row.length // block)
+    blocks = _size(row) // block
     if (row.dtype == INT64 and not row.values) or blocks == 1:
         return math.inf
     merges = (blocks - 1).bit_length() * network.pass_cycles(row, block) * 7
@@ -36,19 +41,16 @@ def cycles(row: Row) -> float:
 
 
 def build(row: Row) -> None:
-    masks: list[int] = []
-    sort(
-        row,
-        lambda items, size: masks.append(pack_keys(row, items, size)),
-        lambda at, item: store(row.positions, at, item & masks[0]),
-    )
+    mask = _reach(_size(row)) - 1
+    sort(row, functools.partial(pack_keys, row), lambda at, item: store(row.positions, at, item & mask))
 
 
-def sort(row: Row, fill: Callable[[Value, int], None], take: Callable[[Index, Value], None]) -> None:
+def sort(row: Row, fill: Callable[[Value, int], object], take: Callable[[Index, Value], None]) -> None:
     """The two halves of `items` take turns to hold them. A merge may look past their end, but uses nothing there."""
     block, width = _block(row), row.width(row.item)
-    blocks = -(-row.length // block)
-    size, levels = blocks * block, (blocks - 1).bit_length()
+    size = _size(row)
+    blocks = size // block
+    levels = (blocks - 1).bit_length()
     near = min(levels, NEAR_LEVELS)
     items = scratch(tensor(row.item, (size + _reach(size) + 8 * width,)))
     fill(items, size)
@@ -117,9 +119,14 @@ class _Merge:
         when(is_first | (self.done == 0), find_start)
         self.row.loop(self.block // (8 * self.width), self._eight_vectors, ordered=True)
 
-    def _item(self, first: Value, offset: Index, end: Value) -> Value:
-        item = load(self.items, (FIRST + 1) % 2 * self.size + SECOND % _reach(self.size) + offset, self.level, first)
-        return where(index(offset).astype(item.dtype) < (end - first).astype(item.dtype), item, last(self.row))
+    def _items(self, first: Value, offsets: list[Index], end: Value) -> list[Value]:
+        """Items of a run, which has padding after its end."""
+        start, dtype = (FIRST + 1) % 2 * self.size + SECOND % _reach(self.size), self.row.item
+        left, padding = (end - first).astype(dtype), last(self.row)
+        return [
+            where(index(offset).astype(dtype) < left, load(self.items, start + offset, self.level, first), padding)
+            for offset in offsets
+        ]
 
     def _partner(self, position: Value, more: Index) -> Value:
         """The second run's next item, when this is the first run's and `more` of the block is done."""
@@ -129,10 +136,8 @@ class _Merge:
         """A step of the binary search for where the block begins in the first run."""
         found = load(self.next, 0)
         further = found + step
-        own, other = (
-            self._item(further - 1, Index(), self.middle),
-            self._item(self._partner(further, Index()), Index(), self.end),
-        )
+        (own,) = self._items(further - 1, [Index()], self.middle)
+        (other,) = self._items(self._partner(further, Index()), [Index()], self.end)
         fits = (further <= least(self.middle, self.start + self.done)) & (own <= other)
         store(self.next, 0, where(fits, further, found))
 
@@ -141,8 +146,8 @@ class _Merge:
         second, target = self._partner(first, number * 8 * width), self.target + number * 8 * width
 
         def lanes(lane: Index) -> Value:
-            ours = [self._item(first, lane + k * width, self.middle) for k in range(8)]
-            theirs = [self._item(second, (8 - k) * width - 1 - lane, self.end) for k in range(8)]
+            ours = self._items(first, [lane + k * width for k in range(8)], self.middle)
+            theirs = self._items(second, [(8 - k) * width - 1 - lane for k in range(8)], self.end)
             for k, item in enumerate(compared([*map(least, ours, theirs)], MERGE_EIGHT)):
                 store(self.items, target + k * width + lane, item, self.level)
             taken = [(a <= b).astype(a.dtype) for a, b in zip(ours, theirs, strict=True)]

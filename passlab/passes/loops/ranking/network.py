@@ -117,7 +117,7 @@ def lane_step(
         )
 
     v, lane = fresh_name("r", row.names), fresh_name("r", row.names)
-    stage([(v, vectors), (lane, width)], point, tile=((v, 8), (lane, width)))
+    stage([(v, vectors), (lane, width)], point, tile=((v, 8 if vectors == 8 and row.values else 2), (lane, width)))
 
 
 class Network:

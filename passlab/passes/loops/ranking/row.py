@@ -78,11 +78,15 @@ def element_of(ranking: Instruction, graph: Graph, at: Index) -> Value:
     return graph.inline(region.with_body(substituted(region.body, {axis: at}, {})), ())[0]
 
 
+def infinity_bits(dtype: DType) -> int:
+    return int(np.array(np.inf, dtype).view(f"i{dtype.itemsize}"))
+
+
 def sortable(key: Value, descending: bool) -> Value:
     """A signed integer that orders as the key does. Both zeros are equal, and every NaN is just above infinity."""
     size, dtype = key.dtype.itemsize, INT64 if key.dtype.itemsize == 8 else INT32
     if is_float(key.dtype):
-        bits, infinity = key.view(f"i{size}").astype(dtype), int(np.array(np.inf, key.dtype).view(f"i{size}"))
+        bits, infinity = key.view(f"i{size}").astype(dtype), infinity_bits(key.dtype)
         magnitude = bits & (1 << 8 * size - 1) - 1
         signed = where(bits >= 0 if descending else bits < 0, -magnitude, magnitude)
         return where(magnitude > infinity, -infinity - 1 if descending else infinity + 1, signed)

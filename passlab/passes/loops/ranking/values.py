@@ -10,10 +10,10 @@ import numpy as np
 from passlab.core import Value, constant, emit, tensor, where
 from passlab.core.combiners import COMBINERS
 from passlab.core.index import Index
-from passlab.core.ops.kernel import load, scratch, store
+from passlab.core.ops.kernel import scratch, store
 from passlab.core.types import is_float
 from passlab.passes.loops.ranking import merging, network
-from passlab.passes.loops.ranking.row import FIRST, INT64, Row, sortable, when
+from passlab.passes.loops.ranking.row import FIRST, INT64, Row, infinity_bits, sortable, when
 
 
 def build(row: Row) -> None:
@@ -54,32 +54,25 @@ def _forgets(row: Row, at: Index) -> Value:
     """Whether an element is a NaN or a negative zero."""
     bits = row.element(at).view(f"i{row.given.itemsize}").astype(row.dtype)
     sign = -(1 << 8 * row.given.itemsize - 1)
-    lost: Value = (bits == sign) | (bits & ~sign > _infinity(row))
+    lost: Value = (bits == sign) | (bits & ~sign > infinity_bits(row.given))
     return lost
 
 
-def _infinity(row: Row) -> int:
-    return int(np.array(np.inf, row.given).view(f"i{row.given.itemsize}"))
-
-
 def _restore(row: Row) -> None:
-    nan = (_infinity(row) + 1) * (-1 if row.descending else 1)
+    nan = (infinity_bits(row.given) + 1) * (-1 if row.descending else 1)
 
-    def smaller(at: Index, key: int) -> Value:
-        count: Value = (sortable(row.element(at), row.descending) < key).astype(row.dtype)
-        return count
+    def smaller(at: Index) -> list[Value]:
+        own = sortable(row.element(at), row.descending)
+        return [(own < key).astype(row.dtype) for key in (0, nan)]
 
-    starts = [
-        row.reduce(row.length, lambda at, key=key: smaller(at, key), "add", row.width(row.dtype)).astype(INT64)  # type: ignore[misc]
-        for key in (0, nan)
-    ]
+    starts = row.loop(row.length, smaller, row.width(row.dtype), combiners=(COMBINERS["add"],) * 2)
 
     def put_back(at: Index) -> None:
         element = row.element(at)
         own, place = sortable(element, row.descending), constant(-1, INT64)
         for key, start in zip((0, nan), starts, strict=True):
             seen = emit("running", (own == key).astype(INT64), axis=at.variable, combiner=COMBINERS["add"])
-            place = where(own == key, start + seen - 1, place)
+            place = where(own == key, start.astype(INT64) + seen - 1, place)
         store(row.positions, FIRST, element, place)
 
     row.loop(row.length, put_back, ordered=True)
