@@ -34,8 +34,7 @@ class Alignment:
         self.old_uses, self.new_uses = _uses(old.module), _uses(new.module)
         self.positions = {each.results: at for at, each in enumerate(new.module.body.body)}
         self.by_name = {name: id for id, name in old.module.names.items()}
-        # Two texts that were read one by one have equal ids by chance, which their names give away.
-        self.ids_agree = all(old.module.names.get(id, name) == name for id, name in new.module.names.items())
+        self.ids_agree = ids_agree(old.module, new.module)
         body = self._region(old.module.body, new.module.body, is_top=True)
         self.module = new.module.replace(body=body, next_id=self.next_id)
 
@@ -117,7 +116,7 @@ class Alignment:
         distances = [self._distance(each, new) for each in candidates]
         if distances and min(distances) <= NEAR:
             nearest = candidates[int(np.argmin(distances))]
-            if min(distances) == 0 or not self._has_nearer(nearest, new, min(distances)):
+            if min(distances) == 0 or not (self._has_nearer(nearest, new, min(distances)) or self._is_copy(new)):
                 return nearest
         if alike and alike[0] in namesakes:
             return alike[0]
@@ -131,6 +130,11 @@ class Alignment:
         later = islice(self.new.module.body.body, self.positions[new.results] + 1, None)
         rivals = (each for each in islice(later, MAX_LOOK_AHEAD) if each.types == old.types)
         return any(self._distance(old, each) < distance for each in rivals)
+
+    def _is_copy(self, new: Instruction) -> bool:
+        """Fusion copies nodes. A copy of one must not be taken for another whose numbers happen to be near."""
+        olds = (each for each in self.old.module.body.body if (each.op, each.types) == (new.op, new.types))
+        return any(self._distance(each, new) == 0 for each in olds if each.results in self.taken)
 
     def _roles(self, instruction: Instruction, uses: dict[int, set[Hashable]]) -> set[Hashable]:
         return {(instruction.types, at, use) for at, id in enumerate(instruction.results) for use in uses.get(id, ())}
@@ -152,6 +156,11 @@ class Alignment:
         regions = tuple(self._region(a, b) for a, b in zip(olds, new.regions, strict=True))
         self.ids.update(zip(new.results, results, strict=True))
         return new._replace(args=tuple(self.ids[arg] for arg in new.args), results=results, regions=regions)
+
+
+def ids_agree(old: Module, new: Module) -> bool:
+    """Two texts that were read one by one have equal ids by chance, which their names give away."""
+    return all(old.names.get(id, name) == name for id, name in new.names.items())
 
 
 def _uses(module: Module) -> dict[int, set[Hashable]]:

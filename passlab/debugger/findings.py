@@ -20,7 +20,7 @@ from passlab.core.ir import Instruction, Module, Node
 from passlab.core.numerics import REWRITE_SLACK
 from passlab.core.op import OPS
 from passlab.core.text.printer import format_value
-from passlab.debugger.align import Alignment
+from passlab.debugger.align import Alignment, ids_agree
 from passlab.debugger.judge import Difference, Expression, Shaker, Tolerance, Verdict, judge
 from passlab.debugger.pairing import Cone, Pair, Pairing
 from passlab.debugger.runs import Rehearsal, Run, all_same, evaluate
@@ -66,6 +66,10 @@ def compare(
         new = evaluate(after, old.inputs, old, tick=tick)
     else:
         new = evaluate(after, old.inputs, old, tick=tick)
+        if not (new.error or ids_agree(old.module, after)) and all_same(
+            *([*run.observed.values()] for run in (old, new))
+        ):
+            return SAME, new  # to pair the values of unrelated texts is guesswork, and here nothing calls for it
         alignment = Alignment(old, new)
         local = _Comparison(old, alignment.module, (), tick).finding()
         if local and local.verdict == "wrong":

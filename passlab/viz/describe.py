@@ -104,6 +104,7 @@ def _step(step: Step, numbers: dict[Snapshot, int], pool: Pool) -> dict[str, Any
         "name": step.name,
         "level": step.new.level,
         "help": "\n\n".join([" ".join([step.doc, *step.remarks[:1]]), *step.remarks[1:]]),
+        "hasRemarks": bool(step.remarks),
         "before": numbers[step.old],
         "after": numbers[step.new],
         "changed": step.changed,

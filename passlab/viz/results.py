@@ -66,6 +66,9 @@ def describe_results(recording: Recording, found: Mapping[str, Any]) -> dict[str
         results["reports"].append(_reduction(reduction))
     others = (each for name, each in found.items() if name not in ("blame", "slowdown", "benchmark"))
     results["reports"] += [_report(each) for each in others if isinstance(each, Report)]
+    if recording.remarks:
+        table = _table(recording.remark_table())
+        results["reports"].append({"title": "The vectorisers' remarks", "tone": "plain", "tables": [table]})
     if "check" in found:
         results["check"] = {
             "steps": [{"verdict": each.verdict, "message": each.message} for each in found["check"].steps]
@@ -117,7 +120,7 @@ def _benchmark(result: Benchmark) -> dict[str, Any]:
         "seconds": result.seconds,
         "peakBytes": result.peak_bytes,
         "peakFlops": result.peak_flops,
-        "input": timing(result.first_seconds),
+        "input": timing(result.first_seconds) if result.steps else None,
         "steps": [timing(step.seconds, step.noise, verdict=step.verdict) for step in result.steps],
         "baseline": timing(result.origin_seconds, name=result.origin) if result.origin_seconds else None,
         "kernels": [{field: getattr(kernel, field) for field in fields} for kernel in result.kernels],

@@ -6,6 +6,15 @@ import numpy as np
 from jax import lax
 
 PROGRAMS = {}
+TOLERANCES = {"bfloat16": 2e-2, "float16": 3e-3, "float32": 2e-5, "complex64": 2e-5}  # of the largest element
+
+
+def assert_close(outputs, wanted):
+    for at, (got, want) in enumerate(zip(outputs if isinstance(outputs, tuple) else [outputs], wanted, strict=True)):
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        got, wide = got.astype(np.complex128), want.astype(np.complex128)
+        limit = TOLERANCES.get(want.dtype.name, 0) * np.abs(wide[np.isfinite(wide)]).max(initial=0)
+        np.testing.assert_allclose(got, wide, rtol=0, atol=limit, err_msg=f"output {at}")
 
 
 def program(*types):

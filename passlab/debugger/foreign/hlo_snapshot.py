@@ -78,7 +78,8 @@ class HloSnapshot(Snapshot):
         assert isinstance(source, HloModule)
         if source.header:
             lines[object()] = Line("HloModule", source.header)
-        for computation in source.computations:
+        # XLA prints computations in an order that shifts from pass to pass, which a diff would take for changes.
+        for computation in sorted(source.computations, key=lambda each: (each is source.entry, _natural(each.name))):
             lines[object()] = Line(f"{computation.name} {{", f"{computation.header} {{")
             for each in computation.instructions:
                 name = f"%{each.name}" if "%" in each.text.partition("=")[0] else each.name
@@ -105,6 +106,11 @@ class HloSnapshot(Snapshot):
             for callees in each.callees.values() if each.opcode in _DRAWN_INSIDE else ():
                 for callee in (callee for callee in callees if callee not in drawn):
                     yield from self._inside(callee, key, drawn)
+
+
+def _natural(name: str) -> str:
+    """So that fusion.9 sorts before fusion.10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(9), name)
 
 
 def _fields(text: str) -> dict[str, str]:

@@ -54,13 +54,13 @@ ASSEMBLY = Syntax(
 
 
 def functions_in(text: str, syntax: Syntax) -> dict[str, Function]:
-    found = (each.group("name", "heading", "body", "ending") for each in syntax.function.finditer(text))
-    return {name.strip('"'): _function(name.strip('"'), *parts, syntax) for name, *parts in found}
+    functions = (_function(found, syntax) for found in syntax.function.finditer(text))
+    return {each.name: each for each in functions}
 
 
-def _function(name: str, heading: str, body: str, ending: str, syntax: Syntax) -> Function:
+def _function(found: re.Match[str], syntax: Syntax) -> Function:
     blocks = [Block("entry", "entry:", [], [])]
-    for text in _lines(body, syntax):
+    for text in _lines(found["body"], syntax):
         if label := syntax.label.match(text):
             blocks = blocks if blocks[0].statements or len(blocks) > 1 else []
             blocks.append(Block(label[1], label[0].partition("B\t")[2] or label[0], [], []))
@@ -71,7 +71,7 @@ def _function(name: str, heading: str, body: str, ending: str, syntax: Syntax) -
     for block, following in itertools.pairwise(blocks) if syntax.no_way_on else ():
         if not (block.statements and syntax.no_way_on and syntax.no_way_on.match(block.statements[-1].text)):
             block.successors.append(following.label)
-    return Function(name, heading, blocks, ending)
+    return Function(found["name"].strip('"'), found["heading"], blocks, found["ending"])
 
 
 def _lines(body: str, syntax: Syntax) -> Iterator[str]:

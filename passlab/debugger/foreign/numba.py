@@ -27,7 +27,7 @@ from passlab.debugger.recording import Recording
 from passlab.debugger.snapshot import Snapshot
 from passlab.debugger.step import Failure, Step
 
-_PARALLEL_LOOP = "__numba_parfor_gufunc"  # in the name of the function that numba makes of one
+_PARALLEL_LOOP = re.compile(r"_ZN\w+?__numba_parfor_gufunc_\w+")  # the function that numba makes of one
 _CLUTTER = [  # in a statement's text: addresses, a call's operands over again, and each variable's place
     (re.compile(r" at 0x[0-9a-fA-F]+"), ""),
     (re.compile(r"(?:, )?func=\S+, args=.*, kws=[(\[][)\]], vararg=None, varkwarg=None, target=None"), ""),
@@ -59,10 +59,11 @@ def record_numba(dispatcher: Any, /, *args: Any) -> Recording:
     if not any(each.result for each in done.passes):
         raise Error(f"numba cannot compile {name}: {done.error}")
     first, steps = _steps(done.passes)
-    replay = Replay(steps[-1].new if steps else first, steps, lambda each: each == name or _PARALLEL_LOOP in each)
+    replay = Replay(steps[-1].new if steps else first, steps, lambda each: each == name or "parallel_loop" in each)
     if done.symbol:
-        replay.follow(trace.replace(done.symbol, name), "llvm-input")
-        replay.end_with(done.assembly.replace(done.symbol, name))
+        loops = {each: f"parallel_loop_{at}" for at, each in enumerate(dict.fromkeys(_PARALLEL_LOOP.findall(trace)))}
+        replay.follow(_unmangled(trace, {done.symbol: name, **loops}), "llvm-input")
+        replay.end_with(_unmangled(done.assembly, {done.symbol: name, **loops}))
     recording = Recording(name, first, steps, [np.array(each) for each in args if isinstance(each, np.ndarray)])
     if not done.error:
         kept = _copies(args)
@@ -72,6 +73,12 @@ def record_numba(dispatcher: Any, /, *args: Any) -> Recording:
         steps = recording.steps
         steps.append(Step("numba", recording.last, recording.last, len(steps), error=Failure(done.error)))
     return recording
+
+
+def _unmangled(text: str, names: dict[str, str]) -> str:
+    for symbol, name in names.items():
+        text = text.replace(symbol, name)
+    return text
 
 
 def _copies(args: Sequence[Any]) -> list[Any]:

@@ -12,13 +12,24 @@ from passlab.core.ir import Location, Module
 from passlab.core.op import require
 from passlab.core.types import is_float
 from passlab.core.verify import MAX_NODES
+from passlab.frontends.hlo import narrow
 from passlab.frontends.hlo.opcodes import OPCODES, Call, Tree
 from passlab.frontends.hlo.scalars import ScalarFunction
 from passlab.frontends.hlo.scanner import placed
-from passlab.frontends.hlo.syntax import Computation, HloModule, Instruction, Shape, describe, leaves, nested_like
+from passlab.frontends.hlo.syntax import (
+    CARRIERS,
+    Computation,
+    HloModule,
+    Instruction,
+    Shape,
+    describe,
+    leaves,
+    nested_like,
+    refuse_carried,
+)
 
 # What NumPy, or a translation, trips over where an attribute or an operand does not fit.
-_MISFITS = (Error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, StopIteration)
+_MISFITS = (Error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 
 
 class Importer:
@@ -31,10 +42,12 @@ class Importer:
 
     def module(self) -> Module:
         with self.graph:
+            self._placing(lambda root: refuse_carried(root.shape, "an output"), self.source.entry.root)
             arguments = [self._placing(self._inputs, each) for each in self.source.entry.parameters]
             return self.graph.module(leaves(self.run(self.source.entry, arguments)), name=self.source.name)
 
     def _inputs(self, parameter: Instruction) -> Tree:
+        refuse_carried(parameter.shape, "an input")
         shapes, is_tuple = leaves(parameter.shape), isinstance(parameter.shape, tuple)
         names = [f"{parameter.name}_{at}" if is_tuple else parameter.name for at in range(len(shapes))]
         return nested_like(parameter.shape, map(self.graph.parameter, [each.type for each in shapes], names))
@@ -102,5 +115,5 @@ def fitted(value: Tree, shape: Shape | None) -> Tree:
         type = shape.type
         value = ops.convert(value, type.dtype) if is_float(value.dtype) and is_float(type.dtype) else value
         if value.type == type:
-            return value
+            return narrow.rounded(value, shape.element) if shape.element in CARRIERS else value
     raise Error(f"the text states {describe(shape)} for what is {describe(value)}")

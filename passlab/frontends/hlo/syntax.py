@@ -15,6 +15,14 @@ ELEMENTS = {
     **{f"s{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
     **{name: name for name in ("u8", "u16", "u32", "u64", "bf16", "f16", "f32", "f64", "c64", "c128")},
 }
+# passlab lacks these, so `narrow.py` carries them in wider types. Each float has its name in ml_dtypes.
+NARROW_FLOATS = {
+    **{f"f8{form}": f"float8_{form}" for form in ("e3m4", "e4m3", "e4m3fn", "e4m3fnuz", "e4m3b11fnuz")},
+    "f8e5m2": "float8_e5m2",
+    "f8e5m2fnuz": "float8_e5m2fnuz",
+    "f4e2m1fn": "float4_e2m1fn",
+}
+CARRIERS = {**dict.fromkeys(NARROW_FLOATS, "f32"), "s2": "i8", "s4": "i8", "u2": "u8", "u4": "u8"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,11 +35,11 @@ class ArrayShape:
 
     @property
     def type(self) -> Type:
-        if self.element not in ELEMENTS:
+        if not (name := ELEMENTS.get(self.element) or CARRIERS.get(self.element)):
             raise UnsupportedError(f"the element type {self.element} is not supported")
         if self.is_dynamic:
             raise UnsupportedError("shapes with a dynamic size are not supported")
-        return tensor(DTYPES[ELEMENTS[self.element]], self.sizes)
+        return tensor(DTYPES[name], self.sizes)
 
     def __str__(self) -> str:
         return f"{self.element}[{','.join(map(str, self.sizes))}]"
@@ -83,6 +91,13 @@ class HloModule:
 def leaves(tree: Any) -> list[Any]:
     """The arrays, or the array shapes, in nested tuples."""
     return [leaf for part in tree for leaf in leaves(part)] if isinstance(tree, tuple) else [tree]
+
+
+def refuse_carried(shape: Shape | None, what: str) -> None:
+    """For where the very bits of a type matter."""
+    for each in leaves(shape or ()):
+        if each.element in CARRIERS:
+            raise UnsupportedError(f"the element type {each.element} is not supported in {what}")
 
 
 def nested_like(tree: Any, items: Iterable[Any]) -> Any:

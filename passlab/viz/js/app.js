@@ -128,4 +128,4 @@ export class App {
 }
 
 export const valuesOf = (element) => JSON.parse(element.dataset.values);
-export const isIdle = (step) => !step.changed && !step.error && !step.isOwn;
+export const isIdle = (step) => !step.changed && !step.error && !step.isOwn && !step.hasRemarks;

@@ -16,7 +16,7 @@ function pattern(language) {
       String.raw`(?<string>"""(?:.*?"""|.*)|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')`,
       String.raw`(?<type>(?:[a-z]+\d+|bool|pred)\[[\d,]*\])`,
       String.raw`0x[\da-fA-F]+|\d+\.?\d*(?:e[+-]?\d+)?`,
-      String.raw`(?<word>[%@]"(?:[^"\\]|\\.)*"[\w.]*|%[\w.-]+|${word})`,
+      String.raw`(?<word>[%@]"(?:[^"\\]|\\.)*"[\w.]*|%[\w.-]+|${language === "llvm" ? String.raw`\$[\w.]+|` : ""}${word})`,
       String.raw`\s+|.`,
     ];
     patterns.set(language, new RegExp(parts.join("|"), "gu"));

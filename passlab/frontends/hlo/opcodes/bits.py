@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from passlab.core import ops
@@ -9,9 +11,9 @@ from passlab.core.errors import UnsupportedError
 from passlab.core.numerics import float_info
 from passlab.core.op import require
 from passlab.core.types import DType
-from passlab.frontends.hlo.opcodes.elementwise import elementwise, signed, unsigned
-from passlab.frontends.hlo.opcodes.table import Call, Tensor, opcode
-from passlab.frontends.hlo.syntax import ArrayShape
+from passlab.frontends.hlo.opcodes.elementwise import applied, signed, unsigned
+from passlab.frontends.hlo.opcodes.table import OPCODES, Call, Tensor, opcode
+from passlab.frontends.hlo.syntax import ArrayShape, refuse_carried
 
 
 def _leading_zeros(x: Tensor) -> Tensor:
@@ -31,13 +33,21 @@ def _high_product(a: Tensor, b: Tensor) -> Tensor:
     return high if a.dtype.kind == "u" else high - np.where(a < 0, b, 0) - np.where(b < 0, a, 0)
 
 
+def _on_bits(name: str, formula: Callable[..., Tensor], arity: int = 1) -> None:
+    def translate(call: Call, *operands: Tensor) -> Tensor:
+        _require_real_bits(call)
+        return applied(formula, arity, operands)
+
+    OPCODES[name] = translate
+
+
 # NumPy's shifts agree with XLA's where the count is negative or too large: all bits are shifted out.
-elementwise("shift-left", np.left_shift, 2)
-elementwise("shift-right-logical", lambda a, b: ops.bitcast(unsigned(a) >> unsigned(b), a.dtype), 2)
-elementwise("shift-right-arithmetic", lambda a, b: ops.bitcast(signed(a) >> signed(b), a.dtype), 2)
-elementwise("popcnt", lambda x: np.bitwise_count(unsigned(x)).astype(x.dtype))
-elementwise("count-leading-zeros", _leading_zeros)
-elementwise("mulhi", _high_product, 2)
+_on_bits("shift-left", np.left_shift, 2)
+_on_bits("shift-right-logical", lambda a, b: ops.bitcast(unsigned(a) >> unsigned(b), a.dtype), 2)
+_on_bits("shift-right-arithmetic", lambda a, b: ops.bitcast(signed(a) >> signed(b), a.dtype), 2)
+_on_bits("popcnt", lambda x: np.bitwise_count(unsigned(x)).astype(x.dtype))
+_on_bits("count-leading-zeros", _leading_zeros)
+_on_bits("mulhi", _high_product, 2)
 
 
 @opcode("reduce-precision")
@@ -48,7 +58,7 @@ def reduce_precision(call: Call, x: Tensor) -> Tensor:
     require(exponent_bits > 0 and mantissa_bits >= 0, "it needs at least an exponent bit")
     if (dropped := info.nmant - mantissa_bits) > 0:
         bits = bits + ((bits >> dropped & 1) + (1 << dropped - 1) - 1) >> dropped << dropped
-    rounded = ops.bitcast(bits, x.dtype)
+    rounded: Tensor = ops.bitcast(bits, x.dtype)
     if exponent_bits < info.nexp:
         bias, reach = (1 << info.nexp - 1) - 1, (1 << exponent_bits - 1) - 1
         exponent = bits >> info.nmant & (1 << info.nexp) - 1
@@ -75,11 +85,17 @@ def reinterpreted(x: Tensor, dtype: DType, shape: tuple[int, ...]) -> Tensor:
         pieces = ops.reshape(words, (*shape, count)).astype(word) << ops.iota((count,), 0, word) * (8 * x.itemsize)
         words = ops.reduce(pieces, None, "bitwise_or", [len(shape)])
     words = ops.reshape(words, shape)
-    return words != 0 if dtype == bool else ops.bitcast(words, dtype)
+    return words != 0 if dtype.kind == "b" else ops.bitcast(words, dtype)
+
+
+def _require_real_bits(call: Call) -> None:
+    for each in (call.instruction, *call.instruction.operands):
+        refuse_carried(each.shape, call.instruction.opcode)
 
 
 @opcode("bitcast-convert")
 def bitcast_convert(call: Call, x: Tensor) -> Tensor:
+    _require_real_bits(call)
     return reinterpreted(x, call.type.dtype, call.type.shape)
 
 
@@ -89,6 +105,8 @@ def bitcast(call: Call, x: Tensor) -> Tensor:
     source, target = call.instruction.operands[0].shape, call.shape
     if any(isinstance(each, ArrayShape) and each.is_tiled and len(each.sizes) > 1 for each in (source, target)):
         raise UnsupportedError("a bitcast between tiled layouts is not supported")
+    if isinstance(source, ArrayShape) and source.element != target.element:
+        _require_real_bits(call)
     in_memory = ops.transpose(x, source.layout[::-1]) if isinstance(source, ArrayShape) else x
     order = target.layout[::-1]
     result = reinterpreted(in_memory, call.type.dtype, tuple(target.sizes[axis] for axis in order))

@@ -113,6 +113,7 @@ def scan_(call: Call, *operands: Tensor) -> Tree:
         results = leaves(call.run("to_apply", *items, *state))
         return results[len(results) - carried :], results[: len(results) - carried]
 
+    stacks: Tree
     last, stacks = scan(step, operands[arrays:], [np.moveaxis(x, axis, 0)[::order] for x in operands[:arrays]])
     return one_or_tuple([*(np.moveaxis(each[::order], 0, axis) for each in stacks), *last])
 

@@ -105,7 +105,7 @@ def filter_gradient(call: Call, x: Tensor, gradient: Tensor) -> Tree:
     (image_axes, filter_axes, result_axes), window = labelled_axes(call), call.window(x.ndim - 2)
     x, gradient = (np.swapaxes(ops.transpose(*each), 0, 1) for each in ((x, image_axes), (gradient, result_axes)))
     backward = window._replace(strides=window.dilations, dilations=window.strides, reversals=(0,) * (x.ndim - 2))
-    result = np.swapaxes(convolve(x, gradient, backward, 1, call.integer("feature_group_count", 1)), 0, 1)
+    result: Tensor = np.swapaxes(convolve(x, gradient, backward, 1, call.integer("feature_group_count", 1)), 0, 1)
     result = ops.slice(result, [0] * x.ndim, [1] * x.ndim, [call.type.shape[axis] for axis in filter_axes])
     result = np.flip(result, tuple(axis for axis, is_reversed in enumerate(window.reversals, 2) if is_reversed))
     return _with_workspace(call, ops.transpose(result, np.argsort(filter_axes)))

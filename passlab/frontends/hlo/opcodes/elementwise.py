@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,7 +10,9 @@ from passlab.core import ops
 from passlab.core.numerics import accumulator_dtype, is_inexact
 from passlab.core.op import require
 from passlab.core.types import is_float
-from passlab.frontends.hlo.opcodes.table import OPCODES, Call, Tensor, opcode
+from passlab.frontends.hlo import narrow
+from passlab.frontends.hlo.opcodes.table import Call, Tensor, opcode
+from passlab.frontends.hlo.syntax import CARRIERS
 
 _DIRECTIONS = {
     "EQ": np.equal,
@@ -37,12 +39,9 @@ def alike(*operands: Tensor) -> list[Tensor]:
     return of_one_dtype(*operands)
 
 
-def elementwise(name: str, formula: Callable[..., Tensor], arity: int = 1) -> None:
-    def translate(call: Call, *operands: Tensor) -> Tensor:
-        require(len(operands) == arity, f"it takes {arity} operand{'s' * (arity > 1)}")
-        return formula(*alike(*operands))
-
-    OPCODES[name] = translate
+def applied(formula: Callable[..., Tensor], arity: int, operands: Sequence[Tensor]) -> Tensor:
+    require(len(operands) == arity, f"it takes {arity} operand{'s' * (arity > 1)}")
+    return formula(*alike(*operands))
 
 
 def signed(x: Tensor) -> Tensor:
@@ -121,9 +120,12 @@ _BINARY = {
     "divide": _divide,
     "remainder": _remainder,
 }
-for _arity, _formulas in ((1, _UNARY), (2, _BINARY)):
-    for _name, _formula in _formulas.items():
-        elementwise(_name, _formula, _arity)
+
+
+@opcode(*_UNARY, *_BINARY)
+def arithmetic(call: Call, *operands: Tensor) -> Tensor:
+    name = call.instruction.opcode
+    return applied(_UNARY[name], 1, operands) if name in _UNARY else applied(_BINARY[name], 2, operands)
 
 
 @opcode("compare")
@@ -148,4 +150,6 @@ def clamp(call: Call, low: Tensor, x: Tensor, high: Tensor) -> Tensor:
 
 @opcode("convert")
 def convert(call: Call, x: Tensor) -> Tensor:
+    if call.shape.element in CARRIERS and is_float(x.dtype) and not is_float(call.type.dtype):
+        x = narrow.saturated(x, call.shape.element)
     return ops.convert(x, call.type.dtype)

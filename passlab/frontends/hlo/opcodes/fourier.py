@@ -1,4 +1,4 @@
-"""Fourier transforms over the last few axes, computed in float64."""
+"""Fourier transforms over the last few axes."""
 
 from __future__ import annotations
 
@@ -34,11 +34,11 @@ def fft(call: Call, x: Tensor) -> Tensor:
     if not x.size:
         return ops.full(call.type.shape, 0, call.type.dtype)
     require(x.shape[-len(lengths) :] == (*lengths[:-1], last), "fft_length= does not match the operand")
-    signal = np.real(x).astype(np.float64), np.imag(x).astype(np.float64)
+    signal = np.real(x), np.imag(x)
     for axis in range(-len(lengths), -1):
         signal = _along(signal, axis, sign)
     signal = transform(_whole_spectrum(signal, lengths[-1]) if kind == "IRFFT" else signal, sign)
-    parts = [(each / math.prod(lengths) if sign > 0 else each).astype(np.real(x).dtype) for each in signal]
+    parts = [each / math.prod(lengths) if sign > 0 else each for each in signal]
     if kind == "IRFFT":
         return parts[0]
     return ops.make_complex(*parts)[..., : last // 2 + 1 if kind == "RFFT" else last]

@@ -29,7 +29,7 @@ def _as_index(x: Tensor) -> Tensor:
 
 
 class _Windows:
-    """Where the windows lie. Together they form an array whose axes are the batch's, and then the operand's in `order`."""
+    """Where the windows lie. They form an array with the batch's axes, and then the operand's in `order`."""
 
     def __init__(self, call: Call, keys: Sequence[str], shape: Shape, indices: Tensor, sizes: Shape) -> None:
         mapped, batching, paired = map(call.integers, keys)
@@ -97,8 +97,9 @@ def scatter(call: Call, *operands: Tensor) -> Tree:
         xs, dropped = tuple(x[None] for x in xs), (0,)
     if not (xs[0].size and updates[0].size):
         return one_or_tuple(xs)
-    extents = iter([updates[0].shape[axis] for axis in window_dims])
-    sizes = tuple(1 if axis in dropped else next(extents) for axis in range(xs[0].ndim))
+    kept = [axis for axis in range(xs[0].ndim) if axis not in dropped]
+    extents = {axis: updates[0].shape[own] for axis, own in zip(kept, window_dims, strict=True)}
+    sizes = tuple(extents.get(axis, 1) for axis in range(xs[0].ndim))
     windows = _Windows(call, _SCATTER_KEYS, xs[0].shape, indices, sizes)
     starts = dict(windows.starts)
     for axis in (axis for axis in starts if sizes[axis] > 1):

@@ -58,7 +58,7 @@ def dot(call: Call, a: Tensor, b: Tensor) -> Tensor:
 
 
 def labelled_axes(call: Call) -> list[list[int]]:
-    """From `dim_labels=b01f_01io->b01f`, the transposes that take the image, the filters and the result to NC... form."""
+    """From `dim_labels=b01f_01io->b01f`, the transposes to NC... form of the image, the filters and the result."""
     labels, orders = re.split("_|->", call.text("dim_labels")), []
     require(len(labels) == 3, "dim_labels= must be like b01f_01io->b01f")
     for label, letters in zip(labels, ("bf", "oi", "bf"), strict=True):
@@ -74,7 +74,7 @@ def convolve(x: Tensor, filters: Tensor, window: Window, groups: int = 1, batch_
         point = Window((1,), (1,), (0,), (0,), (1,), (1,), (0,))
         return convolve(x[..., None], filters[..., None], point, groups, batch_groups)[..., 0]
     if batch_groups != 1:  # each part of the batch has its own filters, as if it were a group of channels
-        parts = np.swapaxes(ops.reshape(x, (batch_groups, len(x) // batch_groups, *x.shape[1:])), 0, 1)
+        parts: Tensor = np.swapaxes(ops.reshape(x, (batch_groups, len(x) // batch_groups, *x.shape[1:])), 0, 1)
         x = ops.reshape(parts, (len(parts), batch_groups * x.shape[1], *x.shape[2:]))
     filters = np.flip(filters, tuple(axis for axis, is_reversed in enumerate(window.reversals, 2) if is_reversed))
     pads = list(zip(window.low, window.high, strict=True))

@@ -67,7 +67,7 @@ def _threefry(state: Tensor, shape: Shape, is_wide: bool) -> tuple[Tensor, Tenso
     axis = next((axis for axis, size in enumerate(sizes) if size % 2 == 0), sizes.index(max(sizes)))
     before, pairs, after = sizes[:axis], -(-sizes[axis] // 2), sizes[axis + 1 :]
     state, *words = _threefry_words(state, (*before, pairs, *after))
-    woven = ops.reshape(np.stack(words, axis + 1), (*before, 2 * pairs, *after))
+    woven: Tensor = np.stack(words, axis + 1).reshape(*before, 2 * pairs, *after)
     return state, ops.reshape(ops.slice_axis(woven, axis, 0, sizes[axis]), shape)
 
 

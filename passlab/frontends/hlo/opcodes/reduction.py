@@ -60,10 +60,11 @@ def _arrays_and_inits(merge: ScalarFunction, operands: Tensors) -> tuple[Tensors
 
 @opcode("reduce")
 def reduce(call: Call, *operands: Tensor) -> Tree:
-    merge = call.function()
-    return one_or_tuple(
-        _reduced(merge, *_arrays_and_inits(merge, operands), call.integers("dimensions", required=True))
-    )
+    merge, axes = call.function(), call.integers("dimensions", required=True)
+    xs, inits = _arrays_and_inits(merge, operands)
+    if all(xs[0].shape[axis] == 1 for axis in axes):  # XLA takes the initial value for an identity, and drops it here
+        return one_or_tuple(np.squeeze(x, axes) for x in xs)
+    return one_or_tuple(_reduced(merge, xs, inits, axes))
 
 
 def _windows(x: Tensor, fill: Tensor, window: Window) -> Tensor:
@@ -90,7 +91,7 @@ def reduce_window(call: Call, *operands: Tensor) -> Tree:
     if all(combiners) and (axis := _running_axis(xs[0].shape, window)) is not None:
         flipped = (axis,) if window.high[axis] else ()
         pairs = zip(xs, combiners, strict=True)
-        totals = [np.flip(ops.cumulative(np.flip(x, flipped), each, axis), flipped) for x, each in pairs]
+        totals: Tensors = [np.flip(ops.cumulative(np.flip(x, flipped), each, axis), flipped) for x, each in pairs]
         return one_or_tuple(merge(*inits, *totals))
     # XLA skips the padding, so it must change nothing, even where the initial value would.
     identities = [each and each.identity(x.dtype) for x, each in zip(xs, combiners, strict=True)]

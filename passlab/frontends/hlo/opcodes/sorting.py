@@ -23,9 +23,10 @@ def _network_order(before: ScalarFunction, rows: Sequence[Tensor]) -> Tensor:
 
     def stage(state: Sequence[Tensor], items: Sequence[Tensor]) -> Tree:
         (order,), (mask,) = state, items
-        there = np.where(here ^ mask < length, here ^ mask, here)
+        there: Tensor = np.where(here ^ mask < length, here ^ mask, here)
         other = ops.take_along_last(order, there)
-        first, second = np.minimum(order, other), np.maximum(order, other)
+        first: Tensor = np.minimum(order, other)
+        second: Tensor = np.maximum(order, other)
         # Both positions ask the same question, so they agree even if the comparator is not a strict order.
         (swaps,) = before(*(ops.take_along_last(row, each) for row in rows for each in (second, first)))
         return [np.where(swaps == (here < there), second, first)], ()
@@ -40,7 +41,8 @@ def _sorted(before: ScalarFunction, xs: Sequence[Tensor], axis: int, count: int 
         return list(xs)
     key = before.sort_key(rows)
     order = ops.rank(key[0], count, key[1]) if key else _network_order(before, rows)[..., :count]
-    return [np.moveaxis(ops.take_along_last(row, order), -1, axis) for row in rows]
+    ordered: list[Tensor] = [ops.take_along_last(row, order) for row in rows]
+    return [np.moveaxis(row, -1, axis) for row in ordered]
 
 
 @opcode("sort")
