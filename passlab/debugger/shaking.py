@@ -97,6 +97,8 @@ class Shaken(Rehearsal):
         self, instruction: Instruction, operands: Sequence[np.ndarray], result: np.ndarray
     ) -> np.ndarray:
         """A chain of additions is one sum, whose terms may be products."""
+        if instruction.op == "convert" and operands[0].dtype.kind in "iu":  # such as a mask, which converts exactly
+            return self._moved(result, np.where(widen(result) == operands[0], 0, _sizes(result)), self.shake.ulps)
         if instruction.op not in ("add", "subtract", "multiply", "fma"):
             return self._moved(result, _sizes(result), self.shake.ulps)
         own = [widen(_sizes(operand)) for operand in operands]
@@ -108,6 +110,9 @@ class Shaken(Rehearsal):
             return move(result, product, self.shake.ulps)
         total = terms[-1] + (own[0] * own[1] if instruction.op == "fma" else terms[0])
         self.terms[instruction.results[0]] = total
+        if instruction.op != "fma" and self.terms.keys().isdisjoint(instruction.args):
+            # Two plain terms that cancel do so in any order. An attention mask multiplies such a 0 by 3e38.
+            total = np.where(result == 0, 0, total)
         return self._moved_or_overflowed(result, total, self.shake.ulps)
 
     def _shaken_merge(

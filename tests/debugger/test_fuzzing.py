@@ -1,5 +1,5 @@
 import pytest
-from planted_faults import FAULTS
+from planted_faults import FAULTS, X
 
 import passlab as pl
 from passlab.core.op import OPS
@@ -12,7 +12,7 @@ def test_the_programs_can_be_aimed_at_any_graph_op():
     computing = {
         name for name, op in OPS.items() if (op.elementwise or op.expansion or op.arithmetic) and not op.within
     }
-    stock = {name for name in computing if (OPS[name].expansion or pl.jit).__module__.startswith("passlab.")}
+    stock = {name for name in computing if str((OPS[name].expansion or pl.jit).__module__).startswith("passlab.")}
     others = {"while", "cond", "gather", "scatter", "pad", "windows", "rank", "seed", "callback", "write_weight"}
     missing = (stock | others) - {"patch"}  # which only `approximate-math` makes
     dtypes = set()
@@ -41,3 +41,8 @@ def test_the_stock_pipeline_has_no_fault_on_some_random_programs():
 def test_a_planted_fault_is_found_given_no_program(name):
     found = pl.fuzz(FAULTS[name].pipeline, programs=500, seconds=600)
     assert found.blame().rule == name and len(found.module.nodes) < 10
+
+
+def test_dividing_by_a_constant_under_fast_math_ends():
+    """The fuzzer found that `simplify` took the reciprocal of its own reciprocal for ever."""
+    assert pl.debug(lambda x: x / 3, X, fast_math=True).check().ok

@@ -181,3 +181,17 @@ def test_folding_tracing_and_evaluating_ignore_the_callers_floating_point_mode(c
         c.fesetenv(usual)
     assert got == wanted
     assert left[7] & control_bits == control_bits
+
+
+@pytest.mark.parametrize("padding", [0, 3])
+def test_an_attention_mask_neither_raises_a_false_alarm_nor_hides_a_fault(padding):
+    def attend(scores, mask, values):
+        e = scores + (1 - mask.astype(np.float32)) * np.finfo(np.float32).min
+        e = np.exp(e - e.max(-1, keepdims=True))
+        return e / e.sum(-1, keepdims=True) @ values
+
+    args = X, (np.arange(10) >= padding).astype(np.int64), X.T.copy()
+    rec = pl.debug(attend, *args)
+    right = pl.evaluate(rec.module, *args)
+    assert rec.check(expected=right + 1e-6).ok
+    assert not rec.check(expected=right + 1e-2).ok
