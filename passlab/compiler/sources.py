@@ -17,7 +17,6 @@ from passlab.core.composite import as_value
 from passlab.core.errors import Error, UnsupportedError
 from passlab.core.graph import current_graph
 from passlab.core.ir import Module, Region
-from passlab.core.text.parser import parse
 from passlab.core.value import Value
 from passlab.core.verify import verify
 from passlab.frontends.source import Arguments, ModelSource, Source, Traced, read_text
@@ -108,6 +107,8 @@ def _open_module(module: Module, options: Options) -> Source:
 
 
 def _open_plir(path: Path, options: Options) -> Source:
+    from passlab.core.text.parser import parse
+
     text = read_text(path)
     try:
         return ModuleSource(parse(text))

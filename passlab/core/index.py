@@ -40,7 +40,10 @@ class Index:
     __slots__ = ("_hash", "_variables", "constant", "terms")
 
     def __init__(self, terms: Mapping[Atom, int] | None = None, constant: int = 0) -> None:
-        self.terms: Mapping[Atom, int] = {atom: factor for atom, factor in terms.items() if factor} if terms else {}
+        """The terms are not copied, so nothing may change them afterwards."""
+        if terms and not all(terms.values()):
+            terms = {atom: factor for atom, factor in terms.items() if factor}
+        self.terms: Mapping[Atom, int] = terms or {}
         self.constant = constant
         self._hash: int | None = None
         self._variables: frozenset[str] | None = None
@@ -62,6 +65,8 @@ class Index:
         return Index(terms, constant)
 
     def __add__(self, other: Index | int) -> Index:
+        if type(other) is int:
+            return Index(self.terms, self.constant + other) if other else self
         return Index.sum([(self, 1), (Index.of(other), 1)])
 
     def __sub__(self, other: Index | int) -> Index:
@@ -122,7 +127,7 @@ class Index:
         low: float = self.constant
         high: float = self.constant
         for atom, factor in self.terms.items():
-            least, most = _atom_bounds(atom, ranges)
+            least, most = (0, ranges[atom] - 1) if isinstance(atom, str) and atom in ranges else _bounds(atom, ranges)
             low += factor * (least if factor > 0 else most)
             high += factor * (most if factor > 0 else least)
         return low, high
@@ -269,9 +274,10 @@ class Index:
             raise ParseError(f"{text[:60]!r} is not an index: {getattr(error, 'msg', error)}") from None
 
 
-def _atom_bounds(atom: Atom, ranges: Ranges) -> tuple[float, float]:
+def _bounds(atom: Atom, ranges: Ranges) -> tuple[float, float]:
+    """Of a division, or of a variable that has no range."""
     if isinstance(atom, str):
-        return (0, ranges[atom] - 1) if atom in ranges else (-math.inf, math.inf)
+        return -math.inf, math.inf
     if atom.is_remainder:
         return 0, atom.divisor - 1
     low, high = (each // atom.divisor if math.isfinite(each) else each for each in atom.operand.bounds(ranges))

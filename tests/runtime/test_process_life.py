@@ -116,9 +116,28 @@ def test_machine_code_is_freed_with_its_function(monkeypatch):
 
 def test_equal_kernels_are_compiled_once(monkeypatch):
     texts = []
-    compile_texts = llvm.object_codes
-    monkeypatch.setattr(llvm, "object_codes", lambda new, *rest: texts.extend(new) or compile_texts(new, *rest))
+    add = llvm.Generator.add
+    monkeypatch.setattr(llvm.Generator, "add", lambda self, *new, **how: texts.append(new[0]) or add(self, *new, **how))
     pl.jit(lambda x: x * 0.321)(BIG)
     assert "define void @launch" in texts.pop()
     assert np.array_equal(pl.jit(lambda y: y * 0.321)(BIG), BIG * 0.321)
     assert "define void @launch" not in texts.pop()
+
+
+def test_a_failure_while_kernels_compile_ahead_leaves_no_thread_or_lock(monkeypatch):
+    def layers(x):
+        for width in range(40, 48):
+            x = np.tanh(x[:, :width] @ x[:width]) * 0.789
+        return x
+
+    def fail(program):
+        raise KeyboardInterrupt
+
+    x, jitted, threads = np.eye(64, dtype=np.float32), pl.jit(layers), threading.active_count()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(jit, "EARLY_BATCH_CHARACTERS", 1)
+        patch.setattr("passlab.backends.cpu.build._constant_block", fail)
+        jitted(x)
+    assert threading.active_count() == threads
+    with ThreadPoolExecutor(1) as pool:
+        np.testing.assert_allclose(pool.submit(jitted, x).result(60), layers(x), rtol=1e-4)

@@ -55,7 +55,7 @@ class Kernel:
 class CpuCode:
     """A module's LLVM text and assembly. The target may be another machine's, as nothing is run."""
 
-    def __init__(self, module: Module, target: Target | None = None) -> None:
+    def __init__(self, module: Module, target: Target | None = None, linker: jit.Linker | None = None) -> None:
         self.target = target or cpu_target()
         emitted: dict[object, KernelCode] = {}  # a model's layers repeat
 
@@ -63,6 +63,8 @@ class CpuCode:
             key = launch.regions[0].structure()
             if key not in emitted:
                 emitted[key] = emit_kernel(launch, module, self.target)
+                if linker:
+                    linker.expect(emitted[key])
             return emitted[key]
 
         self.program = Program(module, emit_once)
@@ -84,9 +86,14 @@ class CpuExecutable(Executable, CpuCode):
 
     def __init__(self, module: Module, threads: int, weights: Mapping[str, np.ndarray]) -> None:
         Executable.__init__(self, module)
-        CpuCode.__init__(self, module)
-        jit.check_runs_here(self.target)
-        program, body = self.program, module.body
+        target = cpu_target()
+        jit.check_runs_here(target)
+        with jit.linking(target) as linker:
+            CpuCode.__init__(self, module, target, linker)
+            self.native = self._load(linker, threads, weights)
+
+    def _load(self, linker: jit.Linker, threads: int, weights: Mapping[str, np.ndarray]) -> NativeProgram:
+        program, module, body = self.program, self.module, self.module.body
         codes = [launch.code for launch in program.launches]
         threads = (
             threads
@@ -104,8 +111,9 @@ class CpuExecutable(Executable, CpuCode):
             results=results,
             constants=program.constant_bytes,
         )
-        address, code = jit.link_program(program.code, program.kernels, self.target)
-        self.native = NativeProgram(
+        constants = _constant_block(program)  # while other threads compile
+        address, code = linker.link(program.code, program.kernels)
+        return NativeProgram(
             address,
             code,
             inputs=[(each.shape, each.dtype) for each in body.parameter_types],
@@ -114,7 +122,7 @@ class CpuExecutable(Executable, CpuCode):
                 (np.asarray(external_array(each)), (each.types[0].shape, each.types[0].dtype))
                 for each in program.externals
             ],
-            constants=[_constant_block(program), *(weights[each.attrs["name"]] for each in program.weights)],
+            constants=[constants, *(weights[each.attrs["name"]] for each in program.weights)],
             arena_bytes=arena,
             scratch_bytes=scratch,
             threads=threads,
@@ -147,7 +155,8 @@ class CpuExecutable(Executable, CpuCode):
     def _timed(self) -> tuple[Callable[..., Any], np.ndarray]:
         codes = iter(self.program.launches)
         program = Program(self.module, lambda launch: next(codes).code, timed=True)
-        address, code = jit.link_program(program.code, program.kernels, self.target)
+        with jit.linking(self.target) as linker:
+            address, code = linker.link(program.code, program.kernels)
         nanoseconds = np.zeros(len(program.launches), np.int64)
         constants = [*self.native.constants, nanoseconds]
         return _entry(dataclasses.replace(self.native, address=address, code=code, constants=constants)), nanoseconds

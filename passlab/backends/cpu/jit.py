@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import hashlib
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from passlab.backends.cpu import llvm
 from passlab.backends.cpu.abi import KERNEL_PREFIX, KernelCode
@@ -18,6 +19,7 @@ INLINED_PREFIX = "@inlined"  # of a kernel that is defined beside the program, f
 MAX_CACHED_KERNELS = 256
 # Each LLVM module costs about a millisecond to set up, which is what this much text takes to compile.
 MIN_BATCH_CHARACTERS = 6000
+EARLY_BATCH_CHARACTERS = 20_000
 # Ctrl-C waits for the batch in hand.
 MAX_BATCH_CHARACTERS = 300_000
 
@@ -62,30 +64,62 @@ def link(text: str, target: Target, exports: Sequence[str]) -> llvm.Code:
     return llvm.load([llvm.object_code(text, machine(target), optimiser_for(text))], runtime().symbols, exports)
 
 
-def link_program(program: KernelCode, kernels: Mapping[str, KernelCode], target: Target) -> tuple[int, list[llvm.Code]]:
-    """Load `@program` with the kernels that it calls. Give its address, and the code that it needs alive."""
-    cpu = machine(target)
-    with llvm.LOCK:
-        known = {name: _cache[cpu, name] for name in kernels if (cpu, name) in _cache}
-        new = {name: kernel for name, kernel in kernels.items() if name not in known}
-        threads = system.available_cores()
+@contextmanager
+def linking(target: Target) -> Iterator[Linker]:
+    threads = system.available_cores()
+    with llvm.Generator(machine(target), threads) as generator:
+        yield Linker(machine(target), generator, threads)
+
+
+class Linker:
+    """Compiles and loads one program. Other threads start on its first kernels while the rest are being written."""
+
+    def __init__(self, cpu: llvm.Machine, generator: llvm.Generator, threads: int) -> None:
+        self._cpu, self._generator, self._threads = cpu, generator, threads
+        self._batch: dict[str, KernelCode] = {}
+        self._started: set[str] = set()
+
+    def expect(self, kernel: KernelCode) -> None:
+        """Hear of a kernel that the program is likely to call."""
+        if sum(len(each.text) for each in self._batch.values()) >= EARLY_BATCH_CHARACTERS:
+            self._start(self._batch)
+            self._batch = {}
+        name = symbol(kernel)
+        if name not in self._started and (self._cpu, name) not in _cache:
+            self._batch[name] = kernel
+
+    def _start(
+        self, batch: Mapping[str, KernelCode], called: Mapping[str, KernelCode] | None = None, last: bool = False
+    ) -> None:
+        text = module_text(batch, called)
+        self._generator.add(text, optimiser_for(text), last=last)
+        self._started.update(batch)
+
+    def link(self, program: KernelCode, kernels: Mapping[str, KernelCode]) -> tuple[int, list[llvm.Code]]:
+        """Load `@program` with the kernels that it calls. Give its address, and the code that it needs alive."""
+        cpu = self._cpu
+        known = {name: _cache[cpu, name] for name in kernels if name not in self._started and (cpu, name) in _cache}
+        left = {name: kernel for name, kernel in kernels.items() if name not in known and name not in self._started}
         # A program that inlines kernels is optimised, so it gets a module of its own.
         alone = [{"program": program}] if INLINED_PREFIX in program.text else []
-        batches = alone + _batches(new if alone else {**new, "program": program}, threads)
-        texts = [module_text(batch, kernels if "program" in batch else None) for batch in batches]
-        objects = llvm.object_codes(texts, cpu, [optimiser_for(text) for text in texts], threads)
+        batches = alone + _batches(left if alone else {**left, "program": program}, self._threads)
+        for batch in batches:
+            self._start(batch, kernels if "program" in batch else None, last=batch is batches[-1])
         imports = runtime().symbols | {name: code[name] for name, code in known.items()}
-        code = llvm.load(objects, imports, ["program", *new])
+        code = llvm.load(self._generator.finish(), imports, ["program", *(kernels.keys() - known.keys())])
         for name in kernels:
             _cache[cpu, name] = known.get(name, code)
             _cache.move_to_end((cpu, name))
         while len(_cache) > MAX_CACHED_KERNELS:
             _cache.popitem(last=False)
-    return code["program"], [code, *known.values()]
+        return code["program"], [code, *known.values()]
 
 
 def optimiser_for(text: str) -> llvm.Optimiser | None:
-    return llvm.optimise_fully if INLINED_PREFIX in text else llvm.promote_locals if "alloca" in text else None
+    if INLINED_PREFIX in text:
+        return llvm.optimise_fully
+    has_locals = text.count("alloca ") > text.count("alloca {")  # a struct is a task's closure, which stays in memory
+    return llvm.promote_locals if has_locals else None
 
 
 def _batches(pieces: Mapping[str, KernelCode], threads: int) -> list[dict[str, KernelCode]]:

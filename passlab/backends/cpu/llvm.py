@@ -9,9 +9,10 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any, NamedTuple
+from queue import SimpleQueue
+from typing import Any, NamedTuple, Self
 
 import llvmlite.binding as binding
 from llvmlite.binding import ffi
@@ -105,51 +106,76 @@ def assembly(text: str, machine: Machine, optimiser: Optimiser | None = None) ->
 
 def object_code(text: str, machine: Machine, optimiser: Optimiser | None = None) -> bytes:
     with LOCK:
-        return _object_code(text, machine, optimiser, 0)
+        target_machine = target_machine_for(machine)
+        with _parsed(text, target_machine, optimiser) as module:
+            return _emit(module, target_machine)
 
 
-def object_codes(
-    texts: Sequence[str], machine: Machine, optimisers: Sequence[Optimiser | None], threads: int
-) -> list[bytes]:
-    """The object code of several modules, generated on up to `threads` threads."""
-    codes: dict[int, bytes] = {}
-    errors: list[Exception] = []
-    waiting = list(enumerate(texts))
+class Generator:
+    """Generates object code on other threads, while the caller writes more modules. Use it in a `with` block.
 
-    def work(lane: int) -> None:
-        while job := _pop(waiting):
-            try:
-                codes[job[0]] = _object_code(job[1], machine, optimisers[job[0]], lane)
-            except Exception as error:
-                errors.append(error)
+    The caller parses each module. That is many short calls, after each of which a helper would wait for the GIL.
+    """
 
-    with LOCK:
-        helpers = [threading.Thread(target=work, args=(lane,)) for lane in range(1, min(threads, len(texts)))]
-        for helper in helpers:
-            helper.start()
+    def __init__(self, machine: Machine, threads: int) -> None:
+        self._machine, self._threads = machine, threads
+        self._waiting: SimpleQueue[tuple[int, Any, ExitStack] | None] = SimpleQueue()  # `None` ends a thread's work
+        self._helpers: list[threading.Thread] = []
+        self._codes: list[bytes | Exception] = []
+        self._cancelled = False
+
+    def __enter__(self) -> Self:
+        LOCK.acquire()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """After Ctrl-C too, no helper may keep its lane."""
         try:
-            work(0)
-        finally:  # after Ctrl-C too, no helper may keep its lane
-            waiting.clear()
-            for helper in helpers:
-                helper.join()
-    if errors:
-        raise errors[0]
-    return [codes[index] for index in range(len(texts))]
+            self._cancelled = True
+            self._drain()
+        finally:
+            LOCK.release()
+
+    def add(self, text: str, optimiser: Optimiser | None, *, last: bool = False) -> None:
+        """The `last` module starts no thread, as the caller is about to be free."""
+        owner = ExitStack()
+        module = owner.enter_context(_parsed(text, target_machine_for(self._machine), optimiser))
+        self._codes.append(b"")
+        self._waiting.put((len(self._codes) - 1, module, owner))
+        if not last and (lane := len(self._helpers) + 1) < self._threads:
+            helper = threading.Thread(target=self._work, args=(target_machine_for(self._machine, lane),), daemon=True)
+            helper.start()
+            self._helpers.append(helper)
+
+    def finish(self) -> list[bytes]:
+        """Join in the work, and give each module's code."""
+        self._drain()
+        for code in self._codes:
+            if isinstance(code, Exception):
+                raise code
+        return [code for code in self._codes if isinstance(code, bytes)]
+
+    def _drain(self) -> None:
+        for _ in range(self._threads):
+            self._waiting.put(None)
+        self._work(target_machine_for(self._machine))
+        for helper in self._helpers:
+            helper.join()
+
+    def _work(self, target_machine: Any) -> None:
+        while job := self._waiting.get():
+            number, module, owner = job
+            with owner:
+                try:
+                    self._codes[number] = b"" if self._cancelled else _emit(module, target_machine)
+                except Exception as error:
+                    self._codes[number] = error
 
 
-def _pop(jobs: list[tuple[int, str]]) -> tuple[int, str] | None:
-    try:
-        return jobs.pop()
-    except IndexError:
-        return None
-
-
-def _object_code(text: str, machine: Machine, optimiser: Optimiser | None, lane: int) -> bytes:
-    target_machine = target_machine_for(machine, lane)
+def _emit(module: Any, target_machine: Any) -> bytes:
     # llvmlite holds one lock around every call. A private context and target machine need none.
     emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
-    with _parsed(text, target_machine, optimiser) as module, ffi.OutputString() as message:
+    with ffi.OutputString() as message:
         buffer = emit(target_machine, module, 1, message)
         if not buffer:
             raise Error(f"LLVM cannot generate code: {message}")

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from passlab.core import Decline, Node, Type, Value, current_graph, emit, fma, rule, rule_pass, tensor
+from passlab.core import Decline, Node, Region, Type, Value, current_graph, emit, fma, rule, rule_pass, tensor
 from passlab.core.combiners import as_combiner
 from passlab.core.index import Index
 from passlab.core.ops import kernel as ops
@@ -68,8 +68,18 @@ def _result(m: Line, step: int) -> Line:
 
 def _both_ways(transform: Callable[[Line], Line], side: int, element: Callable[[int, int], Value]) -> list[Value]:
     """A square transformed along its rows and then its columns, in row-major order."""
-    rows = [transform([element(y, x) for x in range(side)]) for y in range(side)]
-    columns = [transform(column) for column in zip(*rows, strict=True)]
+    graph = current_graph()
+
+    @functools.cache
+    def traced(type: Type) -> Region:
+        """Copying its nodes is quicker than tracing them for each line."""
+        return graph.region([type] * side, lambda *line: transform(line))
+
+    def apply(line: Line) -> Line:
+        return graph.inline(traced(line[0].type), line)
+
+    rows = [apply([element(y, x) for x in range(side)]) for y in range(side)]
+    columns = [apply(column) for column in zip(*rows, strict=True)]
     return [value for row in zip(*columns, strict=True) for value in row]
 
 

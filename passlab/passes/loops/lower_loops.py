@@ -27,7 +27,6 @@ from passlab.passes.loops.analysis import Analysis, AxisSet, written_by
 from passlab.passes.loops.builder import Builder, State, Tile
 from passlab.passes.loops.frames import Frame, interior
 from passlab.passes.loops.loop_nest import LoopNest
-from passlab.passes.loops.ranking import expand_rankings
 
 CACHE_LINE = 64  # bytes
 ROW_ALIGNMENT = 16  # elements; each lane's copy of a scratch buffer starts on a vector
@@ -58,7 +57,10 @@ def _like(region: Region, twin: Region, lowered_twin: Region, graph: Graph) -> R
 
 def _lowered(region: Region, graph: Graph) -> Region:
     target = cpu_target()
-    region = expand_rankings(region, graph, target)
+    if "ranking" in region.ops:
+        from passlab.passes.loops.ranking import expand_rankings
+
+        region = expand_rankings(region, graph, target)
     lowering = Lowering(region, graph, target)
     lowering.statements(region.body, Frame(), tuple)
     body = lowering.b.blocks[0].body

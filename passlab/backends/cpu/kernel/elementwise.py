@@ -52,9 +52,12 @@ def _extreme(beats: str, name: str) -> Translation:
     def translate(f: Function, a: Operand, b: Operand) -> Operand:
         if a.dtype.kind != "f":
             return f.intrinsic(("s" if a.dtype.kind == "i" else "u") + name, a, b)
-        if b.value is not None and b.value != 0 and b.value == b.value:
+        if b.value == 0:  # the order decides the sign of a zero, so this comparison lets a NaN through
+            return f.select(f.compare(beats.replace("o", "u"), a, b), a, b)
+        if b.value is not None and b.value == b.value:
             a, b = b, a
-        return f.select(f.compare("ord", a, a), f.select(f.compare(beats, a, b), a, b), a)
+        winner = f.select(f.compare(beats, a, b), a, b)
+        return winner if a.value is not None and a.value == a.value else f.select(f.compare("ord", a, a), winner, a)
 
     return translate
 

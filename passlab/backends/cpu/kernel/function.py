@@ -74,6 +74,10 @@ def _literal(value: Any, dtype: DType) -> str:
 
 
 def constant(value: Any, dtype: DType, lanes: int = 1) -> Operand:
+    return (_whole_number if type(value) is int else _constant)(value, dtype, lanes)
+
+
+def _constant(value: Any, dtype: DType, lanes: int) -> Operand:
     text = _literal(value, dtype)
     return Operand(text if lanes == 1 else f"splat ({llvm_type(dtype)} {text})", dtype, lanes, 0, value)
 
@@ -94,7 +98,8 @@ def _vector_constant(values: Sequence[Any], dtype: DType) -> Operand:
     return Operand(f"<{', '.join([f'{element} {text}' for text in texts])}>", dtype, len(values))
 
 
-_whole_numbers = lru_cache(maxsize=1024)(_vector_constant)  # masks and offsets repeat; floats may be equal yet differ
+# Masks and offsets repeat. Floats are not cached, as they may be equal yet differ.
+_whole_number, _whole_numbers = lru_cache(maxsize=4096)(_constant), lru_cache(maxsize=1024)(_vector_constant)
 
 
 @dataclass

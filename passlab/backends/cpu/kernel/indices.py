@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -46,7 +47,7 @@ class Indexer:
     ) -> None:
         self.f, self.lanes, self.facts = f, lanes, facts.over(lanes)
         self.width = lanes_of(shape_of(lanes))
-        self.count = len(_offsets(Index(), lanes))
+        self.count = math.prod(shape_of(lanes)[:-1])
         self.tiles: dict[str, Pieces] = {}
         self.scalars = dict(variables) if dynamic else variables
         for position, pieces in enumerate(dynamic):
@@ -119,6 +120,8 @@ class Indexer:
             low, high = self.facts.bounds(parts.base + parts.irregular)
             dtype = self.narrowest(index) if size < 1 << 30 else I64
             for piece, (offsets, (known, uniform, varying)) in enumerate(zip(parts.offsets, conditions, strict=True)):
+                if low + min(offsets) >= 0 and high + max(offsets) < size and low <= high:
+                    continue
                 passes = [low + offset >= 0 and high + offset < size for offset in offsets]
                 known = tuple(
                     live and size > 0 and -high <= at < size - low for live, at in zip(known, offsets, strict=True)
@@ -148,6 +151,8 @@ class Indexer:
 
 @functools.lru_cache(maxsize=1024)
 def _offsets(index: Index, lanes: Lanes) -> Offsets:
+    if index.constant:  # a tile's accesses often differ in this alone
+        return [[each + index.constant for each in piece] for piece in _offsets(Index(index.terms), lanes)]
     shape = shape_of(lanes)
     offsets: Offsets = np.broadcast_to(index.evaluate(lane_values(lanes)), shape).reshape(-1, lanes_of(shape)).tolist()
     return offsets

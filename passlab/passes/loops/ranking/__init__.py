@@ -22,8 +22,6 @@ METHODS = (counting, selection, network, merging, radix)  # each has `cycles(row
 
 
 def expand_rankings(region: Region, graph: Graph, target: Target) -> Region:
-    if "ranking" not in region.ops:
-        return region
     taken = axis_names_in(region.body)
     graph.definitions.update((id, each) for each in region.walk() for id in each.results)
 
