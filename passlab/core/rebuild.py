@@ -34,7 +34,8 @@ class Rebuilder(Graph):
         self.weights = dict(module.weights)
         self.keep = set(module.keep)
         self.listener = LISTENER.get() or Listener(recording=False)
-        self.listener.max_rewrites = max(self.listener.max_rewrites, REWRITES_PER_NODE * module.body.size)
+        if self.listener.required or not self.listener.tried:  # a limit that grew with the module would never be met
+            self.listener.max_rewrites = max(self.listener.max_rewrites, REWRITES_PER_NODE * module.body.size)
         self.enclosing: list[Instruction] = []  # the nodes whose regions the walk is in, outermost first
         self.note = ""  # a rule may say here what it chose for the node in hand
         self.views: dict[int, Value] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.util
 import os
@@ -120,10 +121,11 @@ def against_expected(run: Run, expected: Any, origin: Origin | None) -> Finding:
     module = run.module
     ids = module.body.outputs
     names = {*module.names.values(), *(f"%{id}" for id in module.definitions)}
-    is_nested = (
-        origin is not None and origin.name == "NumPy" and isinstance(expected, Mapping) and names.isdisjoint(expected)
-    )
-    if isinstance(expected, Mapping) and not is_nested:
+    if origin and origin.name == "NumPy" and not (isinstance(expected, Mapping) and names.issuperset(expected)):
+        with contextlib.suppress(Error):  # it is not nested as the function's result is
+            outputs = origin.outputs(expected).items()
+            return _against(run, [(f"output {at}", ids[at], np.asarray(each)) for at, each in outputs], cast=True)
+    if isinstance(expected, Mapping):
         named = named_values(module, list(map(str, expected)), "expected")
         inner = {each[-1]: np.asarray(value) for each, value in zip(named, expected.values(), strict=True)}
         if not inner.keys() <= run.values.keys():

@@ -125,3 +125,12 @@ def test_a_crash_in_native_code_costs_only_the_child(monkeypatch):
     monkeypatch.setattr(build.CpuExecutable, "run", lambda *args, **kwargs: ctypes.string_at(0))
     found = pl.debug(lambda x: x + 1, X).blame()
     assert "SIGSEGV" in found.message and found.error == np.inf
+
+
+def test_a_rewrite_that_grows_the_program_for_ever_meets_the_limit_of_rewrites():
+    @pl.rule("exp")
+    def halve(node):
+        return np.exp(node.operands[0] / 2) * np.exp(node.operands[0] / 2)
+
+    found = pl.debug(np.exp, X, pipeline=before_folding(pl.rule_pass("grow", [halve], repeat=True))).blame()
+    assert found.rule == "halve" and "rewrites" in found.message

@@ -223,3 +223,11 @@ def test_the_first_term_of_a_formula_is_not_taken_for_its_value():
 def test_edge_inputs_that_were_once_false_alarms(seed):
     program, _, args = ill_conditioned_program(seed)
     assert pl.debug(program, *args).check(edges=True).ok
+
+
+def test_expected_may_be_nested_as_the_functions_result_is():
+    def nested(x):
+        return {"double": x * 2, "rest": (x.sum(), 3)}
+
+    assert pl.debug(nested, X).check(expected=nested(X)).ok
+    assert not pl.debug(nested, X).check(expected=nested(X + 1)).ok
