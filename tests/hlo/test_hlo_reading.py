@@ -95,6 +95,13 @@ def test_calls_that_nest_or_multiply_too_far_are_refused_unexpanded(calls, level
         from_text("\n".join(lines))
 
 
+@pytest.mark.parametrize(("copies", "message"), [(1, "nesting"), (2, "1,000,000 nodes")])
+def test_tuples_that_nest_or_multiply_too_far_are_refused(copies, message):
+    lines = [f"t{at + 1} = tuple({', '.join([f't{at}'] * copies)})" for at in range(100)]
+    with pytest.raises(pl.LimitError, match=message):
+        from_text(f"main {{ t0 = tuple() {' '.join(lines)} }}")
+
+
 def test_loops_nest_up_to_the_limit():
     lines = ["stop { x = f32[] parameter(0) no = pred[] constant(false) }", "f0 { x = f32[] parameter(0) }"]
     for level in range(1, 64 - 1):

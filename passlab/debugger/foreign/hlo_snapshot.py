@@ -17,7 +17,7 @@ from passlab.frontends.hlo.syntax import Computation, HloModule, Instruction, de
 
 LONGEST_LITERAL = 200  # characters that a line shows
 _DRAWN_INSIDE = ("fusion", "call", "while", "conditional")  # a reducer or a comparator would only clutter the graph
-_FIELD = re.compile(rf"(\w++)=({STRING}|[0-9]{{1,18}})")
+_FIELD = re.compile(rf"\b(\w++)=({STRING}|[0-9]{{1,18}})")
 
 
 class HloSnapshot(Snapshot):

@@ -11,10 +11,10 @@ from passlab.core.graph import Graph, current_graph
 from passlab.core.ir import Location, Module
 from passlab.core.op import require
 from passlab.core.types import is_float
-from passlab.core.verify import MAX_NODES
+from passlab.core.verify import MAX_NESTING
 from passlab.frontends.hlo import narrow
 from passlab.frontends.hlo.opcodes import OPCODES, Call, Tree
-from passlab.frontends.hlo.scalars import ScalarFunction
+from passlab.frontends.hlo.scalars import ScalarFunction, check_size
 from passlab.frontends.hlo.scanner import placed
 from passlab.frontends.hlo.syntax import (
     CARRIERS,
@@ -29,7 +29,7 @@ from passlab.frontends.hlo.syntax import (
 )
 
 # What NumPy, or a translation, trips over where an attribute or an operand does not fit.
-_MISFITS = (Error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
+_MISFITS = (Error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
 class Importer:
@@ -77,10 +77,18 @@ class Importer:
     def _translate(self, instruction: Instruction, *operands: Tree) -> Tree:
         if instruction.opcode not in OPCODES:
             raise UnsupportedError("this opcode is not supported")
+        result = OPCODES[instruction.opcode](Call(instruction, self), *operands)
+        self._count(result)
+        return fitted(result, instruction.shape)
+
+    def _count(self, value: Tree, depth: int = 0) -> None:
+        """Each part of a tuple counts as a node: tuples without stated shapes can double on every line."""
         self._work += 1
-        if max(self._work, current_graph().next_id) > MAX_NODES:
-            raise LimitError(f"the program would have more than {MAX_NODES:,} nodes")
-        return fitted(OPCODES[instruction.opcode](Call(instruction, self), *operands), instruction.shape)
+        if depth > MAX_NESTING:
+            raise LimitError(f"the nesting is deeper than the limit of {MAX_NESTING}")
+        check_size(self._work)
+        for part in value if isinstance(value, tuple) else ():
+            self._count(part, depth + 1)
 
     def _placing(self, work: Callable[..., Tree], instruction: Instruction, *operands: Any) -> Tree:
         """Do some work, and give the instruction's place to the nodes that it adds and to any error."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from passlab.core import ops
 from passlab.core.combiners import COMBINERS, Combiner
+from passlab.core.errors import LimitError
 from passlab.core.evaluate import Machine
 from passlab.core.graph import current_graph
 from passlab.core.ir import Instruction, Region
@@ -21,9 +22,16 @@ from passlab.core.op import OPS, require
 from passlab.core.ops.control import scan
 from passlab.core.types import DType, is_float
 from passlab.core.value import Value
+from passlab.core.verify import MAX_NODES
 
 _DESCENDING = {"less": False, "less_equal": False, "greater": True, "greater_equal": True}
 _ONLY_ORDER_MATTERS = {*_DESCENDING, "equal", "not_equal", "where", "bitwise_and", "bitwise_or", "invert"}
+
+
+def check_size(count: int = 0) -> None:
+    """Refuse to go on where this count, or that of the graph's values, is past the limit."""
+    if max(count, current_graph().next_id) > MAX_NODES:
+        raise LimitError(f"the program would have more than {MAX_NODES:,} nodes")
 
 
 class ScalarFunction:
@@ -48,6 +56,7 @@ class ScalarFunction:
         shape = np.broadcast_shapes(*(each.shape for each in arrays))
         arrays = [ops.broadcast(ops.convert(x, dtype), shape) for x, dtype in zip(arrays, self.dtypes, strict=True)]
         graph = current_graph()
+        check_size(graph.next_id + self.region.size)
         if not self._is_elementwise:
             stacks = scan(lambda _, items: ((), graph.inline(self.region, items)), (), [x.reshape(-1) for x in arrays])
             return tuple(ops.reshape(each, shape) for each in stacks[1])
