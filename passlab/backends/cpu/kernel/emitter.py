@@ -24,6 +24,8 @@ from passlab.core.target import Target, cpu_target
 from passlab.core.types import Shape
 
 CONTEXT = Operand("%context", POINTER)
+# Instructions. LLVM spends long on turning such a loop's addresses into moving pointers, which would save it nothing.
+LONG_BODY = 60
 
 
 def emit_kernel(launch: Instruction, module: Module, target: Target | None = None) -> abi.KernelCode:
@@ -122,7 +124,9 @@ class Emitter:
                 return self.body(region)
 
         def step(state: list[Operand]) -> tuple[Pieces, Operand]:
-            outputs, following = once(state[0], state[1:]), f.binary("add", state[0], 1)
+            is_long = "for" not in region.ops and region.size > LONG_BODY
+            outputs = once(f.hidden(state[0]) if is_long else state[0], state[1:])
+            following = f.binary("add", state[0], 1)
             return [following, *outputs], f.compare("ne", following, end)
 
         def run() -> Pieces:

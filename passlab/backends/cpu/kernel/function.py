@@ -198,6 +198,11 @@ class Function:
         text = self.call(f"llvm.{name}.{mangled(first.dtype, first.lanes)}", first.type, first, *others)
         return self.pure(first.dtype, first.lanes, text, first, *others)
 
+    def hidden(self, counter: Operand) -> Operand:
+        """A loop's counter, which LLVM no longer sees to be one. It would move a `freeze` of the counter itself."""
+        same = self.binary("add", counter, 0)
+        return self.pure(same.dtype, 1, f"freeze {same}", same)
+
     def splat(self, scalar: Operand, lanes: int) -> Operand:
         if scalar.lanes == lanes:
             return scalar
