@@ -46,3 +46,4 @@ def test_a_planted_fault_is_found_given_no_program(name):
 def test_dividing_by_a_constant_under_fast_math_ends():
     """The fuzzer found that `simplify` took the reciprocal of its own reciprocal for ever."""
     assert pl.debug(lambda x: x / 3, X, fast_math=True).check().ok
+    assert pl.debug(lambda x: x / x, X[:0], fast_math=True).check().ok

@@ -118,7 +118,7 @@ def multiply_by_reciprocal(node: Node) -> Value | Decline | None:
     known, small = splat_of(divisor), beneath(divisor, "broadcast")
     if x.dtype not in (np.float32, np.float64) or x.size < MIN_REPEATS * (small.size if known is None else 1):
         return None
-    if known is not None and splat_of(x) is not None:
+    if not x.size or (known is not None and splat_of(x) is not None):
         return None  # it is for `fold-constants`, and is what this rule makes of a constant divisor
     if rewriting().source.fast_math or _is_regularised_root(small) or _is_softmax_total(divisor):
         return x * (1 / small)
