@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from planted_faults import FAULTS, X
 
@@ -47,3 +48,13 @@ def test_dividing_by_a_constant_under_fast_math_ends():
     """The fuzzer found that `simplify` took the reciprocal of its own reciprocal for ever."""
     assert pl.debug(lambda x: x / 3, X, fast_math=True).check().ok
     assert pl.debug(lambda x: x / x, X[:0], fast_math=True).check().ok
+
+
+def test_bytes_stored_with_gaps_compile():
+    """The fuzzer found that LLVM never finished this kernel on AVX-512. `check` would call that wrong."""
+
+    def program(x, w, zero):
+        return pl.nn.integer_matmul(x.astype(np.int8), w, zero, zero)
+
+    x = np.arange(108, dtype=np.int16).reshape(6, 9, 2)
+    assert pl.debug(program, x, np.ones((2, 8), np.int8), np.int8(3)).check().ok

@@ -133,6 +133,8 @@ class Access:
             masked = self.f.target.has_avx512 and run < self.width and window.count(-1) < self.width - 2
             if masked and (run & (run - 1) or max(window[run:]) >= 0):
                 mask = vector_constant([source >= 0 for source in window], BOOL)
+                if self.dtype.itemsize == 1:  # LLVM can loop for ever on bytes that are spread among undefined lanes
+                    window = [source if source >= 0 else window[0] for source in window]
                 self._masked("store", pick(self.f, pieces, window), self._pointer(start), mask)
                 run = self.width
             else:
