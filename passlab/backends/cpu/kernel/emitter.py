@@ -25,7 +25,7 @@ from passlab.core.types import Shape
 
 CONTEXT = Operand("%context", POINTER)
 # Instructions. LLVM spends long on turning such a loop's addresses into moving pointers, which would save it nothing.
-LONG_BODY = 60
+LONG_BODY = 16
 
 
 def emit_kernel(launch: Instruction, module: Module, target: Target | None = None) -> abi.KernelCode:
