@@ -121,7 +121,9 @@ class Alignment:
         if alike and alike[0] in namesakes:
             return alike[0]
         has_right_operands = all(arg < self.old.module.next_id for arg in built[1])
-        self.origins += (namesakes or [each for each in candidates if each.args == built[1]]) * has_right_operands
+        self.origins += (
+            namesakes or [each for each in candidates if each.args and each.args == built[1]]
+        ) * has_right_operands
         self.strays += (namesakes + candidates)[:1]
         return None
 
