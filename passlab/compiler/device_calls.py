@@ -29,17 +29,9 @@ class DeviceCalls:
         leaves = list(map(borrowed, given))
         if not any(isinstance(leaf, DeviceArray) for leaf in leaves):
             return NotImplemented
-        key = (
-            tree,
-            *((leaf.shape, leaf.dtype) if isinstance(leaf, DeviceArray) else calls.signature(leaf) for leaf in leaves),
-        )
+        key = tree, *map(_signature, leaves)
         found, _ = self.known.get(key, (None, None))
-        if (
-            found is None
-            or found.is_stale()
-            or any(isinstance(leaves[at], DeviceArray) for at in found.pinned)
-            or (found.pinned != calls.pinned_values(found.traced, leaves))
-        ):
+        if found is None or not _still_serves(found, leaves):
             copies = [leaf.copy_to_host() if isinstance(leaf, DeviceArray) else leaf for leaf in leaves]
             call: Arguments = self.source.accept_call(*tree.build(copies))
             found, accepted = self.specialise(*call), flatten(call)[0]
@@ -58,6 +50,17 @@ class DeviceCalls:
         if len(self.known) >= MAX_KNOWN:
             self.known.clear()
         self.known[key] = found, [leaf for leaf in leaves if not (calls.is_data(leaf) or isinstance(leaf, DeviceArray))]
+
+
+def _signature(leaf: Any) -> object:
+    return (leaf.shape, leaf.dtype) if isinstance(leaf, DeviceArray) else calls.signature(leaf)
+
+
+def _still_serves(found: Specialisation, leaves: list[Any]) -> bool:
+    """An array whose values decide a shape has to be fetched at each call."""
+    if found.is_stale() or any(isinstance(leaves[at], DeviceArray) for at in found.pinned):
+        return False
+    return found.pinned == calls.pinned_values(found.traced, leaves)
 
 
 def on_host(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:

@@ -83,8 +83,8 @@ class Wave:
             self._refuse_race(memory, places, stamps, "writes", rivals, "wrote")
 
     def barrier(self, active: Any) -> None:
-        arrived = self._together(active, self.shape[1], "divergent barrier", "block").any(axis=1)
-        self.stamps = self.stamps + (arrived[:, None] << _THREAD_BITS)
+        arrived = self._together(active, self.shape[1], "divergent barrier", "block")[:, :1]
+        self.stamps = self.stamps + arrived * (1 << _THREAD_BITS)
 
     def shuffle(self, value: Any, distance: int, active: Any) -> np.ndarray:
         """The value of the thread whose number differs in the bits of `distance`."""

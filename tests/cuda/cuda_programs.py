@@ -70,6 +70,7 @@ EXACT = {
     "top k": (lambda x: pl.nn.top_k(x, 3), whole(3, 300)),
     "top k of 64 bits": (lambda x: pl.nn.top_k(x, 2), whole(3, 90, dtype=np.uint64)),
     "sort": (lambda x: np.argsort(x, kind="stable"), whole(2, 150)),
+    "top k of a lone row": (lambda x: pl.nn.top_k(x, 2), whole(140_001, dtype=np.int8)),
     "gather": (lambda x, rows: x[rows], whole(9, 8), ROWS),
     "scatter": (added_at, whole(9, 50), ROWS, whole(40, 50)),
     "concatenate": (lambda x: np.concatenate([x, np.pad(x, 2)[:7, :90] * 2], 1), whole(7, 100)),

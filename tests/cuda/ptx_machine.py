@@ -19,9 +19,21 @@ TYPES |= {"f16": np.dtype("f2"), "f32": np.dtype("f4"), "f64": np.dtype("f8"), "
 RELATIONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 ROUNDINGS = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 PLAIN = {
-    "add": np.add, "sub": np.subtract, "neg": np.negative, "abs": np.abs, "min": np.fmin, "max": np.fmax,
-    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert, "rem": np.fmod,
-    "sqrt": np.sqrt, "fma": meanings.fma, "rcp": lambda x: 1 / x, "copysign": lambda a, b: np.copysign(b, a),
+    "add": np.add,
+    "sub": np.subtract,
+    "neg": np.negative,
+    "abs": np.abs,
+    "min": np.fmin,
+    "max": np.fmax,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "not": np.invert,
+    "rem": np.fmod,
+    "sqrt": np.sqrt,
+    "fma": meanings.fma,
+    "rcp": lambda x: 1 / x,
+    "copysign": lambda a, b: np.copysign(b, a),
     "div": lambda a, b: a / b if a.dtype.kind == "f" else meanings.truncate_divide(a, b),
     "popc": np.bitwise_count,
 }
@@ -103,7 +115,7 @@ class Grid:
             bits = np.full(self.count, number % 2**64, U64)
         else:
             bits = self.registers.setdefault(operand, np.zeros(self.count, U64))
-        return bits != 0 if dtype == bool else bits.astype(f"u{dtype.itemsize}").view(dtype)
+        return bits != 0 if dtype.kind == "b" else bits.astype(f"u{dtype.itemsize}").view(dtype)
 
     def put(self, operand, value, dtype):
         value, operand = np.asarray(value).astype(dtype), operand.strip()

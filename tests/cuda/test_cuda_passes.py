@@ -53,7 +53,7 @@ def test_schedules(function, shape, expected):
     [
         ("stage-products", lambda x: x[:2] @ x, (64, 64), "hardly used again"),
         ("stage-transposes", lambda x: x.T, (3, 500), "an axis of 3"),
-        ("vectorize-accesses", lambda x: x[::3] * 2, (4001,), "not aligned"),
+        ("vectorize-accesses", lambda x: x[::3] * 2, (4003,), "not aligned"),
     ],
 )
 def test_a_pass_says_why_it_declines(name, function, shape, reason):

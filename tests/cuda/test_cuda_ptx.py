@@ -39,7 +39,7 @@ def run_as_ptx(source, *arrays, **options):
 
 def edge_values(dtype):
     if not is_float(dtype):
-        low, high = (0, 1) if dtype == bool else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         usual = np.array([0, 1, -1, 2, -3, 7, 8, 31, 32, 64, 100, 257, 2049, 2**24 + 1]).astype(dtype)
         return np.concatenate([usual, np.array([low, low + 1, high - 1, high], dtype)])
     info = numerics.float_info(dtype)

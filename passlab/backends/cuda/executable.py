@@ -119,11 +119,8 @@ class CudaExecutable(Executable):
             inputs = self._placed(arrays)
             outputs = [device.allocate(type.nbytes) for type in types]
             # A callback may call this program again, and then that call needs an arena of its own.
-            arena, was_running, self._running = (
-                device.allocate(self.layout.size) if self._running else self._arena,
-                self._running,
-                True,
-            )
+            arena = device.allocate(self.layout.size) if self._running else self._arena
+            was_running, self._running = self._running, True
             try:
                 self._call(arena, inputs, outputs, seed, launcher)
             finally:
@@ -160,7 +157,8 @@ class CudaExecutable(Executable):
 
         def launch(kernel: Kernel, *details: Any) -> None:
             device.launch(*details)
-            launches.extend([details] * repeats)  # type: ignore[list-item]
+            if repeats:
+                launches.append(details)
 
         results = [layout.buffers.root(id) for id in body.outputs]
         roots = self._constants[1] | dict(zip((*body.parameter_ids, *results), addresses, strict=True))
@@ -196,7 +194,12 @@ class CudaExecutable(Executable):
     def timed_call(self, *arrays: np.ndarray) -> Callable[[], Any]:
         """Its arguments are on the GPU already, and it waits for the results."""
         inputs = self._on_gpu(arrays)
-        return lambda: (self.run(*inputs), gpu().synchronize())
+
+        def call() -> None:
+            self.run(*inputs)
+            gpu().synchronize()
+
+        return call
 
     def profile(self, *arrays: np.ndarray) -> list[float]:
         """Run once, and give the seconds that each of `kernels` took, by CUDA's events."""

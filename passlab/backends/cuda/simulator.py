@@ -31,7 +31,7 @@ RUBBISH = 0xFF  # in new memory. As a float it is NaN.
 
 
 def memory_at(address: int, size: int) -> np.ndarray:
-    return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
 
 
 class Simulator(Device):

@@ -64,7 +64,7 @@ def stored_dtype(dtype: DType) -> DType:
 
 
 def dtype_name(dtype: DType) -> str:
-    return "boolean" if dtype == bool else stored_dtype(dtype).name
+    return "boolean" if dtype.kind == "b" else stored_dtype(dtype).name
 
 
 def emit_grid(launch: Instruction, grid: Instruction, flush_denormals: bool) -> tuple[Source, list[int]]:
@@ -209,7 +209,8 @@ class _Emitter:
     def access(self, verb: str, instruction: Instruction, *values: str) -> str:
         attrs, buffer = instruction.attrs, self.names[instruction.args[0]]
         operands = [buffer, self.index(attrs["at"], instruction), *values, *self.guards(attrs["guards"], instruction)]
-        return f"{verb}{attrs['count'] if attrs['count'] > 1 else ''}{'_if' * bool(attrs['guards'])}({', '.join(operands)})"
+        name = verb + str(attrs["count"]) * (attrs["count"] > 1) + "_if" * bool(attrs["guards"])
+        return f"{name}({', '.join(operands)})"
 
     def _ld(self, instruction: Instruction) -> None:
         self.define(instruction, self.access("load", instruction))

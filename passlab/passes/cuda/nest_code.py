@@ -100,7 +100,8 @@ class NestCode:
         self.code, self.b, self.nest, self.outer, (self.region,) = code, code.b, nest, outer, nest.regions
         self.spread = usable_spread(nest, code.analysis, team)
         # The team either shares the points out, or goes through all of them in unison.
-        self.sharing, self.unison = (team, None) if self.spread.threads > 1 else (None, team)
+        self.sharing = team if self.spread.threads > 1 else None
+        self.unison = None if self.sharing else team
         self.runnings = [each for each in self.region.body if each.op == "running"]
         scanned = {each.attrs["axis"] for each in self.runnings}
         if len(scanned) > 1 or nest.attrs.get("parts"):

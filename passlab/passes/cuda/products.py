@@ -169,7 +169,7 @@ class _Factor:
         return b.apply("where", b.mask(guards, ()), value, b.constant(0, value.dtype))
 
     def _jump(self, sizes: Mapping[str, int]) -> float:
-        last = next(reversed(sizes), "")
+        last = next(reversed(list(sizes)), "")
         return min((abs(each.at.stride(last) or math.inf) for each in accesses(self.factor.statements, {})), default=0)
 
 

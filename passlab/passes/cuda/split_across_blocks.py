@@ -21,6 +21,7 @@ from passlab.passes.loops.split_long_reductions import LONG, Plan, innermost_run
 ENOUGH_BLOCKS, BLOCKS = 200, 1024  # fewer than the first are split into about the second
 COLUMNS = 64  # that a block takes
 BLOCK_TERMS, LEAST_TERMS = 1 << 13, 64  # the least that a chunk holds: for a block, and for each of its results
+MOST_PARTIALS = 1 << 23
 LEAST_DEPTH = 128  # of a chunk of a tiled product
 
 
@@ -40,7 +41,8 @@ def _plan(stage: Instruction, analysis: Analysis) -> Plan | None:
         if nest.op not in ("stage", "contract") or not is_free(nest, analysis):
             continue
         terms, chunks = innermost_runs(nest), 1
-        if len(nest.attrs["axes"]) == 1 and max(map(innermost_runs, inner_nests(nest)), default=0) >= LEAST_TERMS:
+        is_compound = max(map(innermost_runs, inner_nests(nest)), default=0) >= LEAST_TERMS
+        if is_compound and len(nest.attrs["axes"]) == 1 and count * points(nest) <= MOST_PARTIALS:
             chunks = points(nest)  # a team shares only one level of nests, so each point of this one gets a team
         elif blocks < ENOUGH_BLOCKS and terms * count >= LONG:
             longest = max((size for _, size in nest.attrs["axes"]), default=1)

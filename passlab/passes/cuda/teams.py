@@ -72,7 +72,7 @@ class Team:
 
     def _shuffled(self, state: State, distance: int) -> State:
         b, attrs = self.memory.b, {"distance": distance * self.stride}
-        return [Tile(*b.add("shuffle_xor", [each], [each.type], attrs), each.dtype, (), b.depth) for each in state]
+        return [Tile(b.add("shuffle_xor", [each], [each.type], attrs)[0], each.dtype, (), b.depth) for each in state]
 
     def _butterfly(self, state: State, merge: Merge, members: int) -> State:
         for distance in _distances(members):
