@@ -58,3 +58,9 @@ def test_bytes_stored_with_gaps_compile():
 
     x = np.arange(108, dtype=np.int16).reshape(6, 9, 2)
     assert pl.debug(program, x, np.ones((2, 8), np.int8), np.int8(3)).check().ok
+
+
+def test_the_evaluator_keeps_the_digits_of_a_small_complex_log1p():
+    """The fuzzer found that it was less accurate than the pass which it judged."""
+    z = np.array([4.7e-7 - 4.6e-8j])
+    np.testing.assert_allclose(pl.evaluate(pl.trace(np.log1p, z), z), z - z**2 / 2 + z**3 / 3, rtol=1e-15)

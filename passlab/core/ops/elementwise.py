@@ -104,8 +104,9 @@ _primitive("real", 1, COMPLEX, result=_real, rounds=False)
 _primitive("imag", 1, COMPLEX, result=_real, rounds=False)
 _primitive("complex", 2, FLOAT, meanings.make_complex, _complex, arithmetic=False)
 
-for _name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p"):
+for _name in ("exp", "exp2", "expm1", "log", "log2", "log10"):
     _library(_name, INEXACT)
+_library("log1p", INEXACT, meanings.wide(meanings.log1p))
 for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
     _library(_name, INEXACT)
     _library(f"arc{_name}", INEXACT)

@@ -53,6 +53,14 @@ def divide(a: np.ndarray, b: np.ndarray) -> Any:
     return widen(a) / widen(b) if a.dtype.kind == "c" else a / b
 
 
+def log1p(x: np.ndarray) -> Any:
+    """NumPy adds 1 to a complex number first, and so loses the digits of a small one."""
+    if x.dtype.kind != "c":
+        return np.log1p(x)
+    real = np.log1p(x.real * (2 + x.real) + x.imag * x.imag) / 2
+    return np.where(np.abs(x) < 0.5, make_complex(real, np.arctan2(x.imag, 1 + x.real)), np.log1p(x))
+
+
 def sigmoid(x: np.ndarray) -> Any:
     small = np.exp(-np.abs(x))
     return np.where(x < 0, small, 1) / (1 + small)
