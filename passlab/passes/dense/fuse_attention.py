@@ -128,11 +128,14 @@ def _two_products(statements: Statements, outer: dict[str, int]) -> list[Product
 def _cycles(products: Sequence[Product], size: int, target: Target) -> float:
     itemsize = products[0].dtype.itemsize
     shapes = [(size, each.n, each.k, itemsize, target) for each in products]
-    # Each block reads the keys and the values again, and its scores should stay in the L2 cache.
-    reading = sum(each.n * each.k for each in products) * itemsize / 32
-    spilling = 1.2 if 4 * size * products[0].n * itemsize > target.l2_bytes else 1
+    # Each block reads the keys and the values again, and its scores should stay in a near cache.
+    shared = sum(each.n * each.k for each in products) * itemsize
+    reading = 0 if 2 * shared <= target.l2_bytes else shared / 32
+    scores = 2 * size * products[0].n * itemsize
+    spilling = 1 if scores <= target.l1_bytes else 1.05 if 2 * scores <= target.l2_bytes else 1.2
+    ragged = 1.05 if products[0].m % size else 1  # every block then pays for guards and wrapped addresses
     multiplying = sum(cycles(choose_tile(*shape), *shape) for shape in shapes)
-    return blocks(products[0].m, size) * (multiplying + reading + size * products[0].n / 2) * spilling
+    return blocks(products[0].m, size) * (multiplying + reading + size * products[0].n / 2) * spilling * ragged
 
 
 def _step(writer: Writer, product: Product, batch: dict[str, int], rows: dict[str, int], target: Target) -> Step:

@@ -177,3 +177,20 @@ def left_factor(writer: Writer, product: Product, outer: Sizes, tile: Tile) -> L
         if not jumps:
             return lambda point: writer.copy(product.left, point)
     return packed_left(writer, product, outer)
+
+
+def with_next_rows(writer: Writer, product: Product, tile: Tile, left: Left, batch: Point, first: Index) -> Left:
+    """The left factor, which also prefetches the rows of the next tile if they follow these in memory."""
+    load = product.left.only_load
+    if load is None or len(product.rows) != 1 or len(product.inner) != 1:
+        return left
+    (row,), (inner,), at = product.rows, product.inner, load.attrs["at"]
+    if (at.stride(row), at.stride(inner)) != (product.k, 1):
+        return left
+    start = at.substitute({**batch, row: first, inner: Index()}, writer.ranges)
+
+    def read(point: Point) -> Value:
+        prefetch_next(writer.buffers[load.args[0]], start, tile.rows * product.k, point[inner], product.k)
+        return left(point)
+
+    return read

@@ -117,14 +117,18 @@ def _row_tiles_in_cache(product: Product, tile: Tile, target: Target) -> int:
 
 def _panel_tasks(writer: Writer, product: Product, tile: Tile, left: Left, target: Target) -> Plan:
     row_tiles = blocks(product.m, tile.rows)
-    block = even_block(row_tiles, max(_row_tiles_in_cache(product, tile, target), 128))
+    block = even_block(row_tiles, max(_row_tiles_in_cache(product, tile, target), 512))
+    is_far = 2 * product.m * product.k * product.dtype.itemsize > target.l2_bytes
 
     def task(point: dict[str, Index]) -> None:
         first, panel = point.pop("block") * block, point.pop("panel")
         right = packing.own_panel(writer, product, tile, point, panel)
-        writer.loop(
-            {"rows": block}, lambda rows: multiply_tile(writer, product, tile, left, right, point, first + rows, panel)
-        )
+
+        def one_tile(rows: Index) -> None:
+            ahead = packing.with_next_rows(writer, product, tile, left, point, (first + rows) * tile.rows)
+            multiply_tile(writer, product, tile, ahead if is_far else left, right, point, first + rows, panel)
+
+        writer.loop({"rows": block}, one_tile)
 
     sizes = {**product.batch, "block": blocks(row_tiles, block), "panel": blocks(product.n, tile.columns)}
     return Plan(f"{tile} tiles, packed by each task", lambda: writer.over(sizes, task, parallel=is_parallel(product)))
