@@ -138,8 +138,7 @@ def erfc_tail_fit(precision: int) -> Fit:
 
 
 def errors(coefficients: Sequence[Real], samples: Sequence[Sample]) -> list[Real]:
-    highest_first = list(reversed(coefficients))
-    return [(mp.polyval(highest_first, x) - wanted) * weight for x, wanted, weight in samples]
+    return [(mp.fsum(c * x**k for k, c in enumerate(coefficients)) - wanted) * weight for x, wanted, weight in samples]
 
 
 def remez(samples: Sequence[Sample], length: int) -> list[Real]:

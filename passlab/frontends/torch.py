@@ -24,7 +24,7 @@ _INNER = "inner"  # the attribute of `_Flat` that holds the user's module
 class TorchSource(Source):
     def __init__(self, module: torch.nn.Module) -> None:
         if importlib.util.find_spec("onnxscript") is None:
-            raise UnsupportedError("compiling a PyTorch module needs its exporter: pip install 'passlab[torch]'")
+            raise UnsupportedError("a PyTorch module needs its exporter: pip install '.[torch]' in passlab's clone")
         if isinstance(module, torch.jit.ScriptModule):
             raise UnsupportedError("PyTorch no longer exports TorchScript: give the module that it was made from")
         self.module, self.name = module, type(module).__name__

@@ -109,6 +109,7 @@ def test_a_rule_may_make_composites_anywhere(after):
     np.testing.assert_array_equal(compiled(X), X * X + 1)
 
 
+@pytest.mark.filterwarnings("ignore:this line made")
 def test_a_chain_of_20000_nodes_needs_no_recursion():
     def chain(x):
         for _ in range(20_000):

@@ -104,6 +104,18 @@ def test_winograd_keeps_nan_and_infinity_to_their_own_windows(image, filters, wi
     assert "winograd: winograd_convolution on" in said
 
 
+@pytest.mark.parametrize("window", [3, 5])
+@pytest.mark.parametrize("mixing", [np.eye(64), np.ones((64, 64))], ids=["one channel", "equal channels"])
+def test_winograd_keeps_the_bound_on_its_worst_filters(window, mixing):
+    """A lone tap leaves the transforms the most to cancel, and equal channels round the same way."""
+    x = (RNG.uniform(0.9, 1, (40, 40)) * RNG.choice([-1, 1], (40, 40)) * np.ones((1, 64, 1, 1))).astype(np.float32)
+    taps = 1.1 * np.eye(window**2)[np.arange(64) % window**2].reshape(64, 1, window, window)
+    w = (mixing[:, :, None, None] * taps).astype(np.float32)
+    compiled, wanted = pl.jit(lambda x, w: pl.nn.conv(x, w)), pl.nn.conv(x.astype(float), w.astype(float))
+    assert "pack_winograd" in [kernel.name for kernel in compiled.executable(x, w).kernels]
+    assert np.abs(compiled(x, w) - wanted).max() <= 1e-5 * np.abs(wanted).max()
+
+
 def test_winograd_says_why_not():
     said, _ = checked(lambda x, w: pl.nn.conv(x, w), normal(1, 16, 5, 5), normal(16, 16, 3, 3))
     assert "would cost more than they save" in said

@@ -206,6 +206,4 @@ def test_a_proto_has_no_folder_to_read_from(external):
 def test_without_the_onnx_package_the_error_names_the_extra(path):
     script = "import sys; sys.modules['onnx'] = None; import passlab; passlab.jit(sys.argv[1])"
     result = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, check=False)
-    assert (
-        "UnsupportedError: reading an ONNX model needs the onnx package: pip install 'passlab[onnx]'" in result.stderr
-    )
+    assert "UnsupportedError: reading an ONNX model needs the onnx package: pip install '.[onnx]'" in result.stderr

@@ -20,7 +20,7 @@ from passlab.backends.cuda.source import Source
 from passlab.core.errors import Error, UnsupportedError
 
 DEFAULT_ARCHITECTURE = "sm_90"
-INSTALL = "pip install 'passlab[cuda]'"
+INSTALL = "pip install '.[cuda]' in passlab's clone"
 PTXAS_SECONDS = 300
 
 

@@ -18,7 +18,7 @@ GENERATED = "onnx.onnx_ml_pb2"  # the file that protobuf's compiler made from ON
 def _load() -> ModuleType:
     package = importlib.util.find_spec("onnx")
     if package is None:
-        raise UnsupportedError("reading an ONNX model needs the onnx package: pip install 'passlab[onnx]'")
+        raise UnsupportedError("reading an ONNX model needs the onnx package: pip install '.[onnx]' in passlab's clone")
     spec = importlib.machinery.PathFinder.find_spec(GENERATED, package.submodule_search_locations)
     if "onnx" in sys.modules or spec is None or spec.loader is None:
         return importlib.import_module("onnx")

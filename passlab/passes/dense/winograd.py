@@ -2,8 +2,8 @@
 
 The image is cut into patches of 6x6 pixels, each of which gives 4x4 results, or 2x2 for a 5x5 filter. Patches and
 filters are transformed, multiplied as 36 independent matrix products, and transformed back. Where the filters
-outweigh the image, the patches are 4x4. The error stays within the bound for a convolution, but the bits differ
-from the direct sum's.
+outweigh the image, the patches are 4x4. The bits differ from the direct sum's. The transforms magnify rounding
+errors, so the points and the order of the sums are chosen to keep even a filter of one tap within the bound.
 
 The transform would spread a NaN or an infinity over its patch, so such a patch is computed again directly.
 """
@@ -13,6 +13,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -36,34 +37,41 @@ Line = Sequence[Value]
 MEMORY_BYTES_PER_CYCLE = 6  # for each core; a model's weights come from main memory
 TRANSFORM_CYCLES = 5  # for each vector of a transformed patch
 MIN_GAIN = 1.15
+# These points magnify rounding errors a fifth as much as 1 and 2 do, and every constant made from them is exact.
+A, B = 11 / 16, 23 / 16
+RUN = 16  # channels
+ADD = as_combiner("add")
 
 
 def _image(d: Line) -> Line:
-    """Toom-Cook at the points 0, 1, -1, (2, -2) and infinity. Opposite points share their even and odd parts."""
+    """Toom-Cook at the points 0, ±A, ±B and infinity, or 0, ±1 and infinity. Opposite points share their parts."""
     if len(d) == 4:
         return d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1]
-    even1, odd1, even2, odd2 = fma(d[2], -4, d[4]), fma(d[1], -4, d[3]), d[4] - d[2], d[3] - d[1]
-    first, last = fma(d[0] - d[2], 4, even2), fma(odd2, -4, d[5] - d[3])
-    return first, even1 + odd1, even1 - odd1, fma(odd2, 2, even2), fma(odd2, -2, even2), last
+    even1, odd1, even2, odd2 = (fma(d[at], -(other**2), d[at + 2]) for other in (B, A) for at in (2, 1))
+    first, last = (fma(d[at], (A * B) ** 2, fma(d[at + 2], -(A**2 + B**2), d[at + 4])) for at in (0, 1))
+    return first, fma(odd1, A, even1), fma(odd1, -A, even1), fma(odd2, B, even2), fma(odd2, -B, even2), last
 
 
 def _filter(g: Line, side: int) -> Line:
     """The filter as a polynomial at those points, each divided by the product of its distances from the others."""
 
-    def at_both(point: int, divisor: int) -> tuple[Value, Value]:
+    def at_both(point: float, divisor: float) -> tuple[Value, Value]:
         even, odd = (functools.reduce(lambda a, b: a * point**2 + b, part[::-1]) for part in (g[::2], g[1::2]))
         return (even + odd * point) / divisor, (even - odd * point) / divisor
 
-    return (g[0], *at_both(1, 2), g[-1]) if side == 4 else (g[0] / 4, *at_both(1, -6), *at_both(2, 24), g[-1])
+    if side == 4:
+        return g[0], *at_both(1, 2), g[-1]
+    return g[0] / (A * B) ** 2, *at_both(A, 2 * A**2 * (A**2 - B**2)), *at_both(B, 2 * B**2 * (B**2 - A**2)), g[-1]
 
 
 def _result(m: Line, step: int) -> Line:
+    """Result j is the sum of each product times its point to the power j. Infinity counts only in the last."""
     even1, odd1 = m[1] + m[2], m[1] - m[2]
     if len(m) == 4:
         return m[0] + even1, odd1 + m[3]
     even2, odd2 = m[3] + m[4], m[3] - m[4]
-    first, second = m[0] + even1 + even2, fma(odd2, 2, odd1)
-    return (first, second + m[5]) if step == 2 else (first, second, fma(even2, 4, even1), fma(odd2, 8, odd1) + m[5])
+    first, last = m[0] + even1 + even2, fma(odd1, A ** (step - 1), fma(odd2, B ** (step - 1), m[5]))
+    return (first, last) if step == 2 else (first, fma(odd1, A, odd2 * B), fma(even1, A**2, even2 * B**2), last)
 
 
 def _both_ways(transform: Callable[[Line], Line], side: int, element: Callable[[int, int], Value]) -> list[Value]:
@@ -177,24 +185,40 @@ class _Convolution:
             def element(row: Index, lane: Index) -> None:
                 row += rows * tile.rows
 
-                def factors(k: Point) -> tuple[Value, Value]:
-                    patch = ops.load(patches, plane * patches.shape[1] + (start + row) * self.channels + k["channel"])
-                    first, length = (
-                        (panel * self.planes + plane) * self.channels * tile.columns,
-                        self.channels * tile.columns,
-                    )
+                def factors(channel: Index) -> tuple[Value, Value]:
+                    patch = ops.load(patches, plane * patches.shape[1] + (start + row) * self.channels + channel)
+                    length = self.channels * tile.columns
+                    first = (panel * self.planes + plane) * length
                     if not self.filters_fit_l2:
-                        step = rows * self.channels + k["channel"]
-                        prefetch_next(filters, first, length, step, row_tiles * self.channels)
-                    return patch, ops.load(filters, first + k["channel"] * tile.columns + lane)
+                        prefetch_next(filters, first, length, rows * self.channels + channel, row_tiles * self.channels)
+                    return patch, ops.load(filters, first + channel * tile.columns + lane)
 
-                total = template.sum_of_products(writer, {"channel": self.channels}, factors)
+                total = self.sum_over_channels(factors)
                 ops.store(sums, plane * sums.shape[1] + row * tile.columns + lane, total)
 
             template.register_tile(writer, tile, element)
 
         writer.loop({"plane": self.planes, "rows": row_tiles}, one_tile)
         writer.loop({"patch": row_tiles * tile.rows}, lambda patch: self.finish(sums, patch, first + patch, panel))
+
+    def sum_over_channels(self, factors: Callable[[Index], tuple[Value, Value]]) -> Value:
+        """In short runs, as the transform back magnifies the rounding errors of a long one."""
+        length = RUN if self.side == 6 and self.product.dtype == np.float32 else self.channels
+        runs, rest = divmod(self.channels, length)
+
+        def run(first: Index, count: int) -> Value:
+            return self.writer.loop({"channel": count}, lambda at: factors(first + at), op="contract")
+
+        def group(which: Index) -> Value:
+            return self.writer.loop(
+                {"run": size}, lambda at: run((which * size + at) * length, length), combiners=(ADD,)
+            )
+
+        size = max(each for each in range(1, 6) if runs % each == 0)
+        parts = [run(Index.of(runs * length), rest)] if rest else []
+        if runs:
+            parts.append(self.writer.loop({"group": runs // size}, group, combiners=(ADD,)))
+        return functools.reduce(operator.add, parts)
 
     def finish(self, sums: Value, slot: Index, patch: Index, panel: Index) -> None:
         writer, product, width, step = self.writer, self.product, self.tile.columns, self.step
@@ -232,7 +256,7 @@ class _Convolution:
         def epilogue(point: Point, guards: ops.Guards, at: Index) -> None:
             writer.copy(product.epilogue, point, guards, {product.total: ops.load(results, at)})
 
-        spoilt = writer.loop({"lane": width}, transform, tile={"lane": self.lanes}, combiners=(as_combiner("add"),))
+        spoilt = writer.loop({"lane": width}, transform, tile={"lane": self.lanes}, combiners=(ADD,))
         emit("when", spoilt != 0, regions=(current_graph().region((), lambda: each_result(directly, {"lane": 1})),))
         each_result(epilogue, {"lane": width})
 
