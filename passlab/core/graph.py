@@ -129,7 +129,7 @@ class Graph:
     def copied(
         self, instruction: Instruction, ids: dict[int, int], moves: Mapping[Location, Location] = {}
     ) -> Instruction:
-        """A copy with new ids, which are added to `ids`. Its operands go through that, and locations through `moves`."""
+        """A copy with new ids, which are added to `ids`. Operands go through that, and locations through `moves`."""
         regions = []
         for region in instruction.regions:
             parameters = tuple(self.copied(each, ids, moves) for each in region.parameters)
