@@ -134,9 +134,9 @@ def lab(args: Namespace) -> int:
     """Open JupyterLab on a copy of the notebooks. Other options go to JupyterLab."""
     folder = copy_notebooks(Path(args.dir))
     start = ["--LabApp.default_url=/lab/tree/tour.ipynb"] if (folder / "tour.ipynb").exists() else []
-    process = subprocess.Popen(
-        [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder}", *start, *args.jupyter]
-    )
+    # In a container, root is often the only user. The server still needs its token, and listens on localhost alone.
+    settings = [f"--ServerApp.root_dir={folder}", "--ServerApp.allow_root=True", *start]
+    process = subprocess.Popen([sys.executable, "-m", "jupyterlab", *settings, *args.jupyter])
     while True:
         try:
             return process.wait()
