@@ -424,3 +424,11 @@ def test_a_callback_with_stated_results_runs_once_a_call():
     for scale in (1, 2):
         assert np.array_equal(jitted(X * scale), np.sort(-X * scale))
     assert log == [6, 12]
+
+
+def test_an_input_is_located_at_the_definition_and_not_at_the_call():
+    def double(x):
+        return x + x
+
+    (x,) = pl.trace(double, np.ones(3)).inputs
+    assert x.producer.location[:2] == (__file__, double.__code__.co_firstlineno)

@@ -14,7 +14,7 @@ import numpy as np
 from passlab.core.errors import MemoryLimitError, UnsupportedError
 from passlab.core.evaluate import run_module
 from passlab.core.float_mode import standard_floats
-from passlab.core.ir import Module
+from passlab.core.ir import Location, Module
 from passlab.core.types import tensor
 from passlab.core.value import Value
 from passlab.frontends.source import Source, Traced
@@ -42,6 +42,7 @@ class FunctionSource(Source):
         with Trace() as trace:
             trace.watch.contents(getattr(self.function, "__self__", self.function))
             given = [_argument(trace, place, leaf, names[place]) for place, leaf in enumerate(leaves)]
+            trace.locate_inputs(_definition(self.function))
             arguments = tree.build(given)
             try:
                 results, structure = flatten(callee(self.function)(*arguments[0], **arguments[1]))
@@ -58,6 +59,11 @@ class FunctionSource(Source):
         _warn_of_long_loops(module)
         inputs = tuple(place for place, leaf in enumerate(given) if isinstance(leaf, Value))
         return Traced(module, inputs, frozenset(trace.pinned), _rebuilder(structure, results), True, guards)
+
+
+def _definition(function: Any) -> Location:
+    code = getattr(getattr(function, "func", function), "__code__", None)
+    return Location(code.co_filename, code.co_firstlineno) if code else Location()
 
 
 def _leaf_names(function: Any, call: Tree) -> Iterator[str]:

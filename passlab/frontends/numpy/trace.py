@@ -49,6 +49,11 @@ class Trace(Graph):
             frame = frame.f_back
         return Location(frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
 
+    def locate_inputs(self, location: Location) -> None:
+        """They are made before the function runs, when the stack shows only its caller."""
+        self.parameters[:] = [each._replace(location=location) for each in self.parameters]
+        self.definitions.update({each.results[0]: each for each in self.parameters})
+
     def append(self, instruction: Instruction) -> tuple[Value, ...]:
         check_size(self.next_id, len(self.scopes) - 1)  # so that an endless Python loop or recursion ends too
         return super().append(instruction)
