@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from passlab.core.errors import ParseError
+from passlab.core.types import row_major_strides
 
 Ranges = Mapping[str, int]  # each variable is in range(size); one that is absent may be anything
 MAX_TEXT = 20_000
@@ -312,8 +313,7 @@ def _combine_syntax(tree: ast.expr) -> Index:
 
 def linear(indices: Sequence[Index], shape: Sequence[int], ranges: Ranges) -> Index:
     """The position of an element in a row-major array."""
-    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    return Index.sum(zip(indices, strides, strict=True)).rejoined(ranges)
+    return Index.sum(zip(indices, row_major_strides(tuple(shape)), strict=True)).rejoined(ranges)
 
 
 def unravelled(position: Index, shape: Sequence[int], ranges: Ranges) -> tuple[Index, ...]:

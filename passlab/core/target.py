@@ -9,6 +9,8 @@ from pathlib import Path
 
 from passlab.core.errors import Error
 
+CACHE_LINE = 64  # bytes
+
 _AVX2 = frozenset({"sse2", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "f16c", "bmi", "bmi2"})
 _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 _X86 = "x86_64-unknown-linux-gnu"

@@ -27,8 +27,7 @@ from passlab.passes.cuda.spread import Spread, as_grids, has_sums, power_of_two
 from passlab.passes.cuda.teams import Team
 from passlab.passes.cuda.thread_code import BLOCK, THREAD, Point, ThreadCode
 from passlab.passes.cuda.transposes import lower_transpose
-from passlab.passes.kernel.nests import body_of
-from passlab.passes.kernel.sharing import points
+from passlab.passes.kernel.nests import body_of, points
 from passlab.passes.loops.analysis import Analysis, written_by
 
 

@@ -24,8 +24,7 @@ from passlab.passes.cuda.spread import (
     schedule_grids,
     walks_columns,
 )
-from passlab.passes.kernel.nests import body_of, with_body
-from passlab.passes.kernel.sharing import points
+from passlab.passes.kernel.nests import body_of, points, with_body
 from passlab.passes.loops.analysis import Analysis, is_scan
 
 LARGE_BLOCK = 512  # leaves a thread 128 registers

@@ -15,7 +15,7 @@ from passlab.core.ops.points import grouped
 from passlab.passes.cuda.spread import Spread, is_free
 from passlab.passes.cuda.teams import Merge, Team, in_pairs
 from passlab.passes.kernel.nests import Statements, accesses, body_of
-from passlab.passes.kernel.sharing import points as count_points
+from passlab.passes.kernel.nests import points as count_points
 from passlab.passes.loops.accumulators import Accumulator, BestPosition, ProductSum, running_dtype
 from passlab.passes.loops.analysis import Analysis, is_scan
 from passlab.passes.loops.builder import State, Tile

@@ -13,8 +13,7 @@ from __future__ import annotations
 from passlab.core import Instruction, Module
 from passlab.passes.cuda.products import product_tile
 from passlab.passes.cuda.spread import inner_nests, is_free, walks_columns
-from passlab.passes.kernel.nests import body_of
-from passlab.passes.kernel.sharing import points
+from passlab.passes.kernel.nests import body_of, points
 from passlab.passes.loops.analysis import Analysis
 from passlab.passes.loops.split_long_reductions import LONG, Plan, innermost_runs, split_as_planned
 

@@ -13,8 +13,7 @@ from typing import NamedTuple
 from passlab.core import Instruction, Module, Rebuilder, Region
 from passlab.core.op import OPS
 from passlab.core.ops.kernel import NESTS
-from passlab.passes.kernel.nests import Access, accesses, body_of, with_attrs
-from passlab.passes.kernel.sharing import points
+from passlab.passes.kernel.nests import Access, accesses, body_of, points, with_attrs
 from passlab.passes.loops.analysis import Analysis
 from passlab.passes.loops.axis_order import in_memory_order
 

@@ -16,8 +16,7 @@ from passlab.core import Instruction, Module
 from passlab.core.ops.kernel import NESTS
 from passlab.core.ops.threads import VECTOR_BYTES
 from passlab.passes.cuda.spread import ENOUGH_THREADS, Spread, inner_nests, is_free, schedule_grids, statements_run
-from passlab.passes.kernel.nests import Access, accesses, body_of, with_body
-from passlab.passes.kernel.sharing import points
+from passlab.passes.kernel.nests import Access, accesses, body_of, points, with_body
 from passlab.passes.loops.analysis import Analysis, is_scan
 
 MOST_KEPT = 32  # points for one thread, in a nest that is written out

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from passlab.core import Value, emit, tensor
 from passlab.core.index import Index, linear
 from passlab.core.ops import kernel as ops
-from passlab.core.target import Target
+from passlab.core.target import CACHE_LINE, Target
 
 from .products import Product
 from .tiles import Tile, blocks
@@ -19,8 +19,6 @@ from .writer import Point, Sizes, Writer
 
 Left = Callable[[Point], Value]
 Right = Callable[[Point, Index, Index], Value]  # at a point of the batch and inner axes, a panel and a column in it
-
-CACHE_LINE = 64
 
 
 @dataclass(frozen=True)

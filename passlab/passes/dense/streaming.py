@@ -10,7 +10,7 @@ from passlab.core import Value, constant, emit, tensor
 from passlab.core.combiners import as_combiner
 from passlab.core.index import Index, linear
 from passlab.core.ops import kernel as ops
-from passlab.core.target import Target
+from passlab.core.target import CACHE_LINE, Target
 
 from . import packing, template
 from .products import Product
@@ -105,5 +105,5 @@ def _prefetch(writer: Writer, product: Product, tile: Tile, point: Point, panel:
     (load,) = product.right.statements
     start = {**point, **dict.fromkeys(product.columns, Index())}
     first = load.attrs["at"].substitute(start, writer.ranges) + panel * tile.columns
-    for offset in range(0, tile.columns, packing.CACHE_LINE // product.dtype.itemsize):
+    for offset in range(0, tile.columns, CACHE_LINE // product.dtype.itemsize):
         emit("prefetch", writer.buffers[load.args[0]], at=first + offset)

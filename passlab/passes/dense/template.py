@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from passlab.core import Value
 from passlab.core.index import Index, linear
-from passlab.core.ops.kernel import Guards
 from passlab.core.target import Target
 
 from . import packing
@@ -36,12 +35,9 @@ def register_tile(writer: Writer, tile: Tile, build: Callable[[Index, Index], No
     writer.loop(sizes, build, tile=sizes)
 
 
-def epilogue(
-    writer: Writer, product: Product, batch: Point, row: Index, column: Index, total: Value, *guards: Any
-) -> None:
+def epilogue(writer: Writer, product: Product, batch: Point, row: Index, column: Index, total: Value) -> None:
     point = {**batch, **writer.spread(row, product.rows), **writer.spread(column, product.columns)}
-    inside: Guards = ((row, product.m), (column, product.n), *guards)
-    writer.copy(product.epilogue, point, inside, {product.total: total})
+    writer.copy(product.epilogue, point, ((row, product.m), (column, product.n)), {product.total: total})
 
 
 def multiply_tile(
@@ -73,15 +69,12 @@ def plan(writer: Writer, product: Product, target: Target) -> Plan:
     row_tiles, panels = blocks(product.m, tile.rows), blocks(product.n, tile.columns)
     left = packing.left_factor(writer, product, product.batch, tile)
     right: Right
-    along_memory = packing.column_stride(product) == 1
+    # Constants are always packed, as that costs nothing at run time.
+    may_stay = packing.column_stride(product) == 1 and not writer.is_constant(product.right)
     fits_l2 = 2 * product.k * product.n * itemsize <= target.l2_bytes
-    if packing.is_compact(product, tile, target) and not writer.is_constant(product.right):
+    if may_stay and (packing.is_compact(product, tile, target) or row_tiles <= 3):
         right, how = packing.in_place_right(writer, product, tile), "read in place"
-    elif writer.is_constant(product.right) or not along_memory:
-        right, how = packing.packed_right(writer, product, tile, product.batch), "packed first"
-    elif row_tiles <= 3:
-        right, how = packing.in_place_right(writer, product, tile), "read in place"
-    elif product.batches * panels >= ENOUGH_TASKS and product.batches * panels % 2 == 0:
+    elif may_stay and product.batches * panels >= ENOUGH_TASKS and product.batches * panels % 2 == 0:
         return _panel_tasks(writer, product, tile, left, target)
     else:
         right, how = packing.packed_right(writer, product, tile, product.batch), "packed first"
@@ -125,8 +118,9 @@ def _panel_tasks(writer: Writer, product: Product, tile: Tile, left: Left, targe
         right = packing.own_panel(writer, product, tile, point, panel)
 
         def one_tile(rows: Index) -> None:
-            ahead = packing.with_next_rows(writer, product, tile, left, point, (first + rows) * tile.rows)
-            multiply_tile(writer, product, tile, ahead if is_far else left, right, point, first + rows, panel)
+            start = (first + rows) * tile.rows
+            factor = packing.with_next_rows(writer, product, tile, left, point, start) if is_far else left
+            multiply_tile(writer, product, tile, factor, right, point, first + rows, panel)
 
         writer.loop({"rows": block}, one_tile)
 

@@ -101,12 +101,14 @@ def _kernel(region: Region, inputs: Sequence[Value]) -> tuple[Value, ...]:
     return ops.kernel(inputs, region.output_types, build, finish=without_divisions, name=_name(region), updates=updates)
 
 
+def _op_name(instruction: Instruction) -> str:
+    if instruction.op != "reduce":
+        return instruction.op
+    return "sum" if instruction.attrs["combiner"] == "add" else instruction.attrs["combiner"].name
+
+
 def _name(region: Region) -> str:
-    names = [each.attrs["combiner"].name if each.op == "reduce" else each.op for each in region.body]
-    names = [
-        {"add": "sum"}.get(name, name) if each.op == "reduce" else name
-        for name, each in zip(names, region.body, strict=True)
-    ]
+    names = [_op_name(each) for each in region.body]
     plain = {"add", "subtract", "multiply", "fma", "convert", "where"}
     ranked = sorted(dict.fromkeys(reversed(names)), key=lambda name: (name == "constant", name in VIEWS, name in plain))
     telling = [name for name in ranked[:NAMED_OPS] if name not in VIEWS and name != "constant"] or ranked[:1]

@@ -19,8 +19,8 @@ from passlab.core.ir import Instruction
 from passlab.core.ops.kernel import NESTS
 from passlab.passes.graph.patterns import holds_graph
 
-from .nests import accesses, axis_names_in, body_of, fresh_name, rewritten, walk, with_attrs, with_axes
-from .sharing import is_plain_stage, made_private, other_axes, paired_axes, points, shared, split_between
+from .nests import accesses, axis_names_in, body_of, fresh_name, points, rewritten, walk, with_attrs, with_axes
+from .sharing import is_plain_stage, made_private, other_axes, paired_axes, shared, split_between
 
 MAX_STATEMENTS = 200  # a larger kernel spills registers and compiles slowly
 MAX_LOOPS = 7  # inside the shared stage; a row has little left to gain by then

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -40,6 +41,10 @@ def with_body(nest: Instruction, body: Iterable[Instruction]) -> Instruction:
 
 def body_of(nest: Instruction) -> tuple[Instruction, ...]:
     return nest.regions[0].body
+
+
+def points(nest: Instruction) -> int:
+    return math.prod(size for _, size in nest.attrs.get("axes", ()))
 
 
 def inside(nest: Instruction, ranges: Ranges) -> Ranges:

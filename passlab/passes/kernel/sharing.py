@@ -6,7 +6,6 @@ Two stages can share an axis if each element that both touch is touched at the s
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from passlab.core.index import Index, Ranges
 from passlab.core.ir import Instruction, Region
 from passlab.core.ops.kernel import NESTS, Axes
 
-from .nests import Access, Statements, accesses, body_of, substituted, with_attrs, with_body
+from .nests import Access, Statements, accesses, body_of, inside, points, substituted, with_attrs, with_body
 
 
 class Digit(NamedTuple):
@@ -122,10 +121,6 @@ def is_plain_stage(statement: Instruction) -> bool:
     return statement.op == "stage" and not (attrs["ordered"] or attrs["tile"] or attrs["parallel"])
 
 
-def points(stage: Instruction) -> int:
-    return math.prod(size for _, size in stage.attrs["axes"])
-
-
 def split_between(
     first: Instruction,
     between: Sequence[Instruction],
@@ -203,7 +198,7 @@ def _edited(
     nest: Instruction, ranges: Ranges, buffer: int, move: Callable[[Index, Ranges], Index] | None
 ) -> Instruction:
     """With each access to the buffer moved, or else removed."""
-    ranges, body = {**ranges, **dict(nest.attrs["axes"])}, []
+    ranges, body = inside(nest, ranges), []
     for statement in body_of(nest):
         if statement.op in NESTS:
             statement = _edited(statement, ranges, buffer, move)

@@ -21,14 +21,13 @@ from passlab.core.combiners import COMBINERS
 from passlab.core.index import Index
 from passlab.core.op import OPS
 from passlab.core.ops.loops import Guards, Lanes, is_lowered, lane_values, shape_of
-from passlab.core.target import Target, cpu_target
+from passlab.core.target import CACHE_LINE, Target, cpu_target
 from passlab.passes.loops import accumulators
 from passlab.passes.loops.analysis import Analysis, AxisSet, written_by
 from passlab.passes.loops.builder import Builder, State, Tile
 from passlab.passes.loops.frames import Frame, interior
 from passlab.passes.loops.loop_nest import LoopNest
 
-CACHE_LINE = 64  # bytes
 ROW_ALIGNMENT = 16  # elements; each lane's copy of a scratch buffer starts on a vector
 
 

@@ -15,11 +15,11 @@ import math
 from passlab.core import Instruction, Module, Rebuilder, Region
 from passlab.core.ops.kernel import NESTS, Axes
 from passlab.core.target import Target, cpu_target
-from passlab.passes.kernel.nests import accesses, body_of, with_attrs, with_body
+from passlab.passes.kernel.nests import accesses, body_of, points, with_attrs, with_body
 from passlab.passes.loops.analysis import Analysis, vector_width, work
 from passlab.passes.loops.axis_order import in_memory_order, is_scheduled
 from passlab.passes.loops.prefetching import with_prefetches
-from passlab.passes.loops.vector_axis import Choice, choose, points, size_of, unrolls
+from passlab.passes.loops.vector_axis import Choice, choose, size_of, unrolls
 
 TILE_SIZE = 128  # instructions in a loop's body; more overlap no better, and take longer to compile
 VECTORS = 4

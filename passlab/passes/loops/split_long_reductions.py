@@ -26,6 +26,7 @@ from passlab.passes.kernel.nests import (
     body_of,
     fresh_name,
     inside,
+    points,
     rewritten,
     walk,
     with_attrs,
@@ -33,7 +34,7 @@ from passlab.passes.kernel.nests import (
 )
 from passlab.passes.loops.analysis import Analysis
 from passlab.passes.loops.axis_order import in_memory_order, is_scheduled
-from passlab.passes.loops.vector_axis import choose, points
+from passlab.passes.loops.vector_axis import choose
 
 LONG = 1 << 17  # terms in all; fewer are not worth threads
 CHUNKS, ENOUGH_ROWS = 64, 8

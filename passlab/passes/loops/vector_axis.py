@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from passlab.core import Instruction
 from passlab.core.ops.kernel import NESTS, Axes
 from passlab.core.target import Target
-from passlab.passes.kernel.nests import body_of
+from passlab.passes.kernel.nests import body_of, points
 from passlab.passes.loops.analysis import CALL_COST, Analysis, cost_of, is_scan, vector_width
 
 SHORT_AXIS = 8  # points; elements this close together are loaded as whole vectors and shuffled
@@ -40,10 +40,6 @@ def size_of(nest: Instruction) -> int:
         for each in body_of(nest)
     )
     return sum(sizes) + len(nest.results)
-
-
-def points(nest: Instruction) -> int:
-    return math.prod(size for _, size in nest.attrs.get("axes", ()))
 
 
 def unrolls(nest: Instruction) -> bool:

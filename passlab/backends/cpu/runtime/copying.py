@@ -13,10 +13,10 @@ from passlab.backends.cpu.abi import Context
 from passlab.backends.cpu.runtime import pool, system
 from passlab.backends.cpu.runtime.layout import Array
 from passlab.backends.cpu.runtime.words import WORD, Function, Word, define
+from passlab.core.target import CACHE_LINE
 
 ITEM_SIZES = (1, 2, 4, 8, 16)
 UNROLL = 4
-LINE_BYTES = 64
 VECTOR_BYTES = 16  # every processor has these
 TILE_ELEMENTS = 8192
 TRANSPOSED_COLUMNS = 128  # each is a cache line that must stay loaded from one row to the next
@@ -84,7 +84,7 @@ def _transpose_square(f: Function, target: Word, write_step: Word, source: Word,
 def _prefetch_share(f: Function, square: Word, step: Word, turn: Word, side: int) -> None:
     """Ask for a square of the next tile. The squares that share its cache lines take turns to ask for them."""
     f.library.declarations["llvm.prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
-    sharing = min(side, LINE_BYTES // VECTOR_BYTES)
+    sharing = min(side, CACHE_LINE // VECTOR_BYTES)
     for first in range(0, side, sharing):
         line = square.pointer(((turn & sharing - 1) + first) * step)
         f.line(f"call void @llvm.prefetch.p0({line}, i32 0, i32 2, i32 1)")
