@@ -1,8 +1,9 @@
 """What the debugger costs, and how well it finds planted faults.
 
 python benchmarks/debugger.py [overhead] [blame] [slowdown] [noise] [planted] [alarms]   (the default: all of these)
-python benchmarks/debugger.py stock --programs 100000     random programs on the stock pipeline
-python benchmarks/debugger.py reader --seconds 600        damaged .passlab files
+python benchmarks/debugger.py stock --programs 100000 --jobs 2   random programs on the stock pipeline
+python benchmarks/debugger.py find --name 0/17                   one of those, with its fault reduced
+python benchmarks/debugger.py reader --seconds 600               damaged .passlab files
 python benchmarks/debugger.py model --model resnet50.onnx
 """
 
@@ -14,6 +15,7 @@ import time
 import warnings
 from pathlib import Path
 
+import long_fuzz
 import numpy as np
 
 import passlab as pl
@@ -107,11 +109,16 @@ def planted(args):
 
 
 def stock(args):
-    seconds, found = timed(lambda: pl.fuzz(seed=args.seed, programs=args.programs, seconds=np.inf))
-    print(
-        f"{args.programs:,} random programs in {seconds:.0f} s:",
-        f"\n{found.module}\n{found.blame()}" if found else "no fault",
-    )
+    if not long_fuzz.run(args.seed, args.start, args.programs, args.jobs):
+        sys.exit("To see a program and reduce its fault: python benchmarks/debugger.py find --name SEED/NUMBER")
+
+
+def find(args):
+    recording = long_fuzz.recorded(args.name)
+    print(recording.module, checked := recording.check(), sep="\n")
+    if checked.first_wrong:
+        reduced = recording.reduce(seconds=args.seconds)
+        print(reduced.module, *map(repr, reduced.args), reduced.blame(), sep="\n")
 
 
 def alarms(args):
@@ -141,11 +148,15 @@ def model(args):
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (overhead, blame, slowdown, noise, planted, alarms, stock, reader, model)}
+    usual = [overhead, blame, slowdown, noise, planted, alarms]
+    parts = {each.__name__: each for each in (*usual, stock, find, reader, model)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=list(parts)[:6])
+    parser.add_argument("parts", nargs="*", default=[each.__name__ for each in usual])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--programs", type=int, default=500)
+    parser.add_argument("--start", type=int, default=0, help="the number of the first program")
+    parser.add_argument("--jobs", type=int, default=1, help="processes")
+    parser.add_argument("--name")
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--model")
     arguments = parser.parse_args()

@@ -10,7 +10,9 @@ import pickle
 import signal
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from passlab.core.errors import Error, UnsupportedError
@@ -21,9 +23,21 @@ T = TypeVar("T")
 NATIVE_SECONDS = 120  # to compile and run a program
 POLL_SECONDS = 0.2
 
+_ALREADY_ISOLATED = ContextVar("already_isolated", default=False)
+
 
 class ChildError(Error):
     """The child process died, or ran out of time."""
+
+
+@contextmanager
+def already_isolated() -> Iterator[None]:
+    """For a worker whose crash or hang its parent reports: the work then runs in place, which saves a fork."""
+    token = _ALREADY_ISOLATED.set(True)
+    try:
+        yield
+    finally:
+        _ALREADY_ISOLATED.reset(token)
 
 
 def isolated(work: Callable[..., T], *args: Any, seconds: float, progress: Progress = silent) -> T:
@@ -32,6 +46,8 @@ def isolated(work: Callable[..., T], *args: Any, seconds: float, progress: Progr
     A forked child has the notebook's rules, callbacks and weights without a copy. Where the system cannot fork,
     the arguments must pickle.
     """
+    if _ALREADY_ISOLATED.get():
+        return work(*args)
     receiver, sender = multiprocessing.Pipe(duplex=False)
     with receiver:
         with sender:
