@@ -4,9 +4,9 @@ Program `3/17` is number 17 of seed 3. Anything but a check that is right at eve
 unchecked step are too. A program that ends its process, or never ends, is a find.
 """
 
-import faulthandler
 import gc
 import multiprocessing
+import signal
 import time
 from collections import Counter
 from multiprocessing.connection import wait
@@ -44,7 +44,7 @@ def serve(names, sender):
     gc.set_threshold(100_000)  # a check makes many small objects and few cycles
     with already_isolated():
         for name in names:
-            faulthandler.dump_traceback_later(PROGRAM_SECONDS, exit=True)
+            signal.alarm(PROGRAM_SECONDS)  # which ends the process, even in native code
             sender.send(outcome(name))
 
 
