@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from passlab.compiler import compile, jit, load, trace
     from passlab.core import Module, Node, Pipeline, Rebuilder, Value, decline, rule, rule_pass
     from passlab.core.buffers import arena_bytes, lifetimes
-    from passlab.core.composite import composite as op
+    from passlab.core.composite import op
     from passlab.core.errors import Error, KernelFault, LimitError, ParseError, PassError, UnsupportedError, VerifyError
     from passlab.core.evaluate import evaluate
     from passlab.core.text.parser import parse
@@ -49,7 +49,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         return importlib.import_module(f"passlab.{name}")
     module = importlib.import_module(f"passlab.{_HOMES[name]}")
-    return globals().setdefault(name, getattr(module, "composite" if name == "op" else name))
+    return globals().setdefault(name, getattr(module, name))
 
 
 def __dir__() -> list[str]:

@@ -12,9 +12,12 @@ import numpy as np
 from passlab.core.errors import Error
 from passlab.core.evaluate import Machine
 from passlab.core.graph import CURRENT, Graph, constant, current_graph
-from passlab.core.ir import Instruction, Region, _value_class
+from passlab.core.ir import Instruction, Region
 from passlab.core.op import OPS, define
 from passlab.core.types import Type, type_of
+from passlab.core.value import Value
+
+_OWN_NAMES = "give each op a name of its own with pl.op(name=...)"
 
 
 def composite(function: Callable[..., Any] | None = None, /, *, name: str | None = None, **traits: Any) -> Any:
@@ -26,12 +29,11 @@ def composite(function: Callable[..., Any] | None = None, /, *, name: str | None
     if function is None:
         return functools.partial(composite, name=name, **traits)
     op_name = name or function.__name__
-    if op_name in OPS and OPS[op_name].expansion is None:
-        raise Error(f"{op_name} is a primitive op: give the composite another name")
     keywords = [each for each in inspect.signature(function).parameters.values() if each.kind is each.KEYWORD_ONLY]
     defaults = {each.name: each.default for each in keywords if each.default is not each.empty}
 
-    @functools.lru_cache(maxsize=128)
+    # A user's function may read globals, and so give another expansion the next time.
+    @functools.lru_cache(maxsize=128 if traits.get("stock", True) else 0)
     def expanded(types: tuple[Type, ...], attrs: tuple[tuple[str, Any], ...], spelling: str) -> Region:
         with Graph() as graph:
             return graph.region(types, lambda *operands: function(*operands, **dict(attrs)))
@@ -50,10 +52,12 @@ def composite(function: Callable[..., Any] | None = None, /, *, name: str | None
     if "meaning" not in traits:
         traits |= {"meaning": meaning, "uses_machine": True}
     traits = {"infer": infer, "correctly_rounded": False, "doc": inspect.getdoc(function) or "", **traits}
-    define(op_name, defaults=defaults, expansion=function, **traits)
+    declaration = define(op_name, defaults=defaults, expansion=function, **traits)
 
     @functools.wraps(function)
     def build(*operands: Any, **attrs: Any) -> Any:
+        if OPS.get(op_name) is not declaration:
+            raise Error(f"a later op has taken the name {op_name}: call that one, or {_OWN_NAMES}")
         attrs = {key: _hashable(value) for key, value in attrs.items()}
 
         def add(*values: Any) -> Any:
@@ -65,9 +69,27 @@ def composite(function: Callable[..., Any] | None = None, /, *, name: str | None
     return build
 
 
+def op(function: Callable[..., Any] | None = None, /, *, name: str | None = None, **traits: Any) -> Any:
+    """Declare an op of your own by a function of traced values, whose keyword-only parameters are its attributes.
+
+    The result adds one node when it is called in a trace, and runs on the evaluator for plain arrays. The op replaces
+    any earlier one of yours that has its name.
+    """
+    if function is None:
+        return functools.partial(op, name=name, **traits)
+    if not callable(function):
+        raise Error(f"pl.op takes a function, not {type(function).__name__}: state a name as in @pl.op(name=...)")
+    name, graph = name or function.__name__, CURRENT.get()
+    if name in OPS and OPS[name].stock:
+        raise Error(f"passlab has an op {name} already: {_OWN_NAMES}")
+    if graph and any(each.op == name for each in graph.definitions.values()):
+        raise Error(f"this trace has used another op {name}: {_OWN_NAMES}")
+    return composite(function, name=name, stock=False, **traits)
+
+
 def as_value(operand: Any) -> Any:
     """A traced value as it is. An array becomes what the current graph makes of one: by default, a constant."""
-    if isinstance(operand, _value_class()):
+    if isinstance(operand, Value):
         return operand
     return getattr(current_graph(), "lift", constant)(operand)
 

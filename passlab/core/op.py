@@ -38,8 +38,8 @@ class Op:
     contraction: bool = False  # each element of its result is a sum of products of its two operands' elements
     correctly_rounded: bool = True  # native code gives the very bits that the meaning does
     expansion: Callable[..., Any] | None = None  # of a composite: a function of traced values
-    # `verify(instruction, types)` checks what spans nodes, such as a kernel's axes. `types` maps ids to types.
-    verify: Callable[[Instruction, Mapping[int, Type]], None] | None = None
+    stock: bool = True  # false for one from `pl.op`
+    verify: Callable[[Instruction], None] | None = None  # checks what spans its inner nodes, such as a kernel's axes
 
     def result_types(
         self,

@@ -74,7 +74,7 @@ class _Verifier:
         require(types == instruction.types, f"its result is {', '.join(map(str, types)) or 'nothing'}")
         require(len(instruction.results) == len(types), f"it has {len(types)} results")
         if op.verify:
-            op.verify(instruction, visible)
+            op.verify(instruction)
         for result, type in zip(instruction.results, types, strict=True):
             require(result not in self.defined, f"%{result} is defined twice")
             require(0 <= result < self.module.next_id, f"%{result} is not below the module's next id")

@@ -12,7 +12,7 @@ regions work on the buffers round them. On the evaluator a buffer is a NumPy arr
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -82,7 +82,7 @@ def _launch_type(*buffers: Type, regions: tuple[Region], name: str, modes: Seque
     return ()
 
 
-def _verify_launch(launch: Instruction, types: Mapping[int, Type]) -> None:
+def _verify_launch(launch: Instruction) -> None:
     (region,) = launch.regions
     check_kernel_region(
         region, [id for id, mode in zip(region.parameter_ids, launch.attrs["modes"], strict=True) if mode == IN]

@@ -15,7 +15,7 @@ a CPU, and `spread` on a GPU.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,7 +54,7 @@ def _kernel_type(
     return results
 
 
-def _verify_kernel(kernel: Instruction, types: Mapping[int, Type]) -> None:
+def _verify_kernel(kernel: Instruction) -> None:
     (region,) = kernel.regions
     check_kernel_region(region, read_only=region.parameter_ids[: len(kernel.args)])
 

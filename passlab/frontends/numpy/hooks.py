@@ -14,11 +14,13 @@ from typing import Any
 
 import numpy as np
 
+from passlab.core.ir import Node
+from passlab.core.op import OPS
 from passlab.core.value import Value, unsupported
 from passlab.frontends.source import MISSING
 
 from . import bytecode
-from .adopt import adopt, mapped, stand_in
+from .adopt import adopt, inside, mapped, stand_in
 from .array import Array, Number
 from .calls import apply, converted
 from .libraries import Owner, module_of, owner_of
@@ -162,7 +164,24 @@ def _call_passlab(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
 
     operands, settings = mapped(value, args), converted(setting, (), kwargs)[1]
     with in_library():
-        return mapped(stand_in, function(*operands, **settings))
+        results = function(*operands, **settings)
+    for node in {each.producer for each in inside(results) if type(each) is Value}:
+        if not OPS[node.op].stock:
+            _watch_expansion(node)
+    return mapped(stand_in, results)
+
+
+def _watch_expansion(node: Node) -> None:
+    """A pass expands an op from `pl.op`, where no hook sees what its function reads. So trace that once, aside."""
+    trace, expansion = active(), OPS[node.op].expansion
+    assert trace and expansion
+
+    def expand(*operands: Value) -> None:
+        callee(expansion)(*map(stand_in, operands), **node.attrs)
+
+    for id in trace.region([each.type for each in node.operands], expand).captures:
+        if (source := trace.definition(id)).op == "external":
+            trace.watch.elements(source.attrs["array"].target)
 
 
 def read_attribute(owner: Any, name: str) -> Any:
