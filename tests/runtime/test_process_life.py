@@ -119,9 +119,10 @@ def test_equal_kernels_are_compiled_once(monkeypatch):
     add = llvm.Generator.add
     monkeypatch.setattr(llvm.Generator, "add", lambda self, *new, **how: texts.append(new[0]) or add(self, *new, **how))
     pl.jit(lambda x: x * 0.321)(BIG)
-    assert "define void @launch" in texts.pop()
+    assert "define void @launch" in "".join(texts)
+    texts.clear()
     assert np.array_equal(pl.jit(lambda y: y * 0.321)(BIG), BIG * 0.321)
-    assert "define void @launch" not in texts.pop()
+    assert "define void @launch" not in "".join(texts)
 
 
 def test_a_failure_while_kernels_compile_ahead_leaves_no_thread_or_lock(monkeypatch):

@@ -8,10 +8,11 @@ A kernel is one function, with one pointer for each buffer of its launch, in ord
 the calling thread. Both are aligned to 64 bytes and hold rubbish on entry. A buffer is contiguous and
 aligned only to its element. To use threads, a kernel outlines a task and hands it to the pool:
 
-    define internal void @kernel.task(ptr %closure, i64 %index, ptr %scratch)
+    define void @kernel(ptr %closure, i64 %index, ptr %scratch)
 
 Each index in `range(count)` runs once, on some thread, with that thread's scratch memory. The closure
 is whatever the kernel likes, usually an `alloca` of pointers. A task does not start tasks itself.
+Its text is apart, so that another thread can compile it, and the kernel knows it as `@kernel.NAME`.
 
 Every global name that a kernel defines begins with `@kernel`. The runtime swaps that prefix for a
 digest of the text, so equal kernels are compiled once and many kernels share one LLVM module.
@@ -65,9 +66,9 @@ class KernelCode:
     declarations: frozenset[str] = frozenset()  # whole `declare` lines, spelled alike in all kernels
     scratch_bytes: int = 0  # for each thread
     shared_bytes: int = 0
-    parallel: bool = False  # it calls the pool
     can_fail: bool = False  # it may set the error code, or polls
     work: int = 0  # roughly how many scalar operations it does; tiny programs keep the GIL
+    tasks: tuple[tuple[str, KernelCode], ...] = ()  # by name
 
 
 PARALLEL_DECLARATION = "declare void @passlab_parallel(ptr, ptr, ptr, i64)"

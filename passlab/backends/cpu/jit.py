@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 from collections import OrderedDict
@@ -18,8 +19,8 @@ from passlab.core.target import Target, named_target
 INLINED_PREFIX = "@inlined"  # of a kernel that is defined beside the program, for LLVM to inline
 MAX_CACHED_KERNELS = 256
 # Each LLVM module costs about a millisecond to set up, which is what this much text takes to compile.
-MIN_BATCH_CHARACTERS = 6000
-EARLY_BATCH_CHARACTERS = 20_000
+MIN_BATCH_CHARACTERS = 3000
+EARLY_BATCH_CHARACTERS = 12_000
 # Ctrl-C waits for the batch in hand.
 MAX_BATCH_CHARACTERS = 300_000
 
@@ -40,18 +41,27 @@ def machine(target: Target) -> llvm.Machine:
 
 def symbol(kernel: KernelCode) -> str:
     """The kernel's name in machine code, which equal kernels share."""
-    return "launch_" + hashlib.sha256(kernel.text.encode()).hexdigest()[:24]
+    texts = [kernel.text, *(task.text for _, task in kernel.tasks)]
+    return "launch_" + hashlib.sha256("".join(texts).encode()).hexdigest()[:24]
 
 
-def module_text(pieces: Mapping[str, KernelCode], called: Mapping[str, KernelCode] | None = None) -> str:
-    """One LLVM module that defines these functions by name, and declares the other kernels that they call."""
-    declarations = {line for piece in pieces.values() for line in piece.declarations}
-    for name, kernel in (called or {}).items():
-        if name not in pieces:
-            parameters = kernel.text.partition(f"define void {KERNEL_PREFIX}(")[2].partition(")")[0]
-            declarations.add(f"declare void @{name}({parameters})")
-    definitions = [piece.text.replace(KERNEL_PREFIX, f"@{name}") for name, piece in pieces.items()]
-    return "\n\n".join([*definitions, "\n".join(sorted(declarations))]) + "\n"
+def _functions(kernels: Mapping[str, KernelCode]) -> dict[str, KernelCode]:
+    """The kernels and their tasks, each by itself under its name in machine code."""
+    functions = {}
+    for name, kernel in kernels.items():
+        functions[name] = dataclasses.replace(kernel, tasks=())
+        functions |= {f"{name}.{suffix}": task for suffix, task in kernel.tasks}
+    return functions
+
+
+def module_text(kernels: Mapping[str, KernelCode]) -> str:
+    """One LLVM module that defines these kernels by name, and declares whatever else they call."""
+    functions, definitions, declarations = _functions(kernels), [], set()
+    for name, function in functions.items():
+        definitions.append(function.text.replace(KERNEL_PREFIX, f"@{name}"))
+        declarations |= {line.replace(KERNEL_PREFIX, f"@{name}") for line in function.declarations}
+    elsewhere = [line for line in sorted(declarations) if line[line.index("@") + 1 : line.index("(")] not in functions]
+    return "\n\n".join([*definitions, "\n".join(elsewhere)]) + "\n"
 
 
 def assembly(text: str, target: Target) -> str:
@@ -76,35 +86,37 @@ class Linker:
 
     def __init__(self, cpu: llvm.Machine, generator: llvm.Generator, threads: int) -> None:
         self._cpu, self._generator, self._threads = cpu, generator, threads
-        self._batch: dict[str, KernelCode] = {}
+        self._batch: dict[str, KernelCode] = {}  # functions that no thread has been given yet
         self._started: set[str] = set()
 
     def expect(self, kernel: KernelCode) -> None:
         """Hear of a kernel that the program is likely to call."""
-        if sum(len(each.text) for each in self._batch.values()) >= EARLY_BATCH_CHARACTERS:
-            self._start(self._batch)
-            self._batch = {}
         name = symbol(kernel)
-        if name not in self._started and (self._cpu, name) not in _cache:
-            self._batch[name] = kernel
+        if name in self._started or name in self._batch or (self._cpu, name) in _cache:
+            return
+        # Tasks come first. What only starts them is left for the end, when this thread is free.
+        for key, function in reversed(_functions({name: kernel}).items()):
+            self._batch[key] = function
+            if _size(self._batch) >= EARLY_BATCH_CHARACTERS:
+                self._start(self._batch)
+                self._batch = {}
 
-    def _start(
-        self, batch: Mapping[str, KernelCode], called: Mapping[str, KernelCode] | None = None, last: bool = False
-    ) -> None:
-        text = module_text(batch, called)
+    def _start(self, batch: Mapping[str, KernelCode], last: bool = False) -> None:
+        text = module_text(batch)
         self._generator.add(text, optimiser_for(text), last=last)
         self._started.update(batch)
 
     def link(self, program: KernelCode, kernels: Mapping[str, KernelCode]) -> tuple[int, list[llvm.Code]]:
         """Load `@program` with the kernels that it calls. Give its address, and the code that it needs alive."""
         cpu = self._cpu
-        known = {name: _cache[cpu, name] for name in kernels if name not in self._started and (cpu, name) in _cache}
-        left = {name: kernel for name, kernel in kernels.items() if name not in known and name not in self._started}
+        known = {name: _cache[cpu, name] for name in kernels if (cpu, name) in _cache}
+        new = _functions({name: kernel for name, kernel in kernels.items() if name not in known})
+        left = {name: function for name, function in new.items() if name not in self._started}
         # A program that inlines kernels is optimised, so it gets a module of its own.
         alone = [{"program": program}] if INLINED_PREFIX in program.text else []
         batches = alone + _batches(left if alone else {**left, "program": program}, self._threads)
         for batch in batches:
-            self._start(batch, kernels if "program" in batch else None, last=batch is batches[-1])
+            self._start(batch, last=batch is batches[-1])
         imports = runtime().symbols | {name: code[name] for name, code in known.items()}
         code = llvm.load(self._generator.finish(), imports, ["program", *(kernels.keys() - known.keys())])
         for name in kernels:
@@ -122,9 +134,13 @@ def optimiser_for(text: str) -> llvm.Optimiser | None:
     return llvm.promote_locals if has_locals else None
 
 
+def _size(functions: Mapping[str, KernelCode]) -> int:
+    return sum(len(function.text) for function in functions.values())
+
+
 def _batches(pieces: Mapping[str, KernelCode], threads: int) -> list[dict[str, KernelCode]]:
     """Share the functions out among modules of about equal size: one for each thread, or more if they are big."""
-    total = sum(len(piece.text) for piece in pieces.values())
+    total = _size(pieces)
     count = max(1, min(threads, total // MIN_BATCH_CHARACTERS), total // MAX_BATCH_CHARACTERS)
     batches: list[dict[str, KernelCode]] = [{} for _ in range(min(count, len(pieces)))]
     sizes = [0] * len(batches)

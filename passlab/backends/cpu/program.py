@@ -85,7 +85,9 @@ class Program:
 
     @property
     def code(self) -> KernelCode:
-        attributes = "nounwind" + " noinline optnone" * (len(self._lines) > MOST_OPTIMISED_LINES)
+        # Optimising has a fixed cost in compile time, and calls that run once have nothing to gain.
+        optimised = self.loops and len(self._lines) <= MOST_OPTIMISED_LINES
+        attributes = "nounwind" if optimised else "nounwind noinline optnone"
         header = f"define void @program({abi.PROGRAM_PARAMETERS}) {attributes} {{"
         lines = [*self._slots, *self._lines, "br label %stop", "stop:", "ret void"]
         text = "\n".join([header, *(line if line.endswith(":") else f"  {line}" for line in lines), "}"])
@@ -201,7 +203,7 @@ class Program:
     def _launch(self, instruction: Instruction) -> None:
         code, number = self._emit_kernel(instruction), len(self.launches)
         tiny = code.work <= MOST_INLINED_WORK and len(code.text) <= self._room_to_inline
-        inlined = tiny and self._loop_depth > 0
+        inlined = tiny and self._loop_depth > 0 and not code.tasks
         symbol = f"{jit.INLINED_PREFIX[1:]}{number}" if inlined else jit.symbol(code)
         self.launches.append(Launch(instruction, code, symbol, inlined))
         if inlined:
@@ -211,8 +213,10 @@ class Program:
                 f"define void {abi.KERNEL_PREFIX}(", f"define internal void {abi.KERNEL_PREFIX}("
             )
             self._inlined.append(private.replace(abi.KERNEL_PREFIX, f"@{symbol}"))
+        else:
+            self._declarations.add(f"declare void @{symbol}({abi.KERNEL_PARAMETERS}{', ptr' * len(instruction.args)})")
         self.work += max(code.work, LEAST_WORK)
-        self.parallel |= code.parallel
+        self.parallel |= bool(code.tasks)
         shared = self._past("%workspace", self.arena_bytes)
         scratch = self._value(f"load ptr, ptr {self._past('%context', Context.SCRATCH)}")
         operands = ["ptr %context", f"ptr {shared}", f"ptr {scratch}", *self._pointers(instruction.args)]

@@ -24,8 +24,6 @@ from passlab.core.target import Target, cpu_target
 from passlab.core.types import Shape
 
 CONTEXT = Operand("%context", POINTER)
-# Instructions. LLVM spends long on turning such a loop's addresses into moving pointers, which would save it nothing.
-LONG_BODY = 16
 
 
 def emit_kernel(launch: Instruction, module: Module, target: Target | None = None) -> abi.KernelCode:
@@ -37,8 +35,8 @@ def emit_kernel(launch: Instruction, module: Module, target: Target | None = Non
 
 class Emitter:
     def __init__(self, target: Target, flush_denormals: bool = False) -> None:
-        self.unit, self.flush_denormals = Unit(target), flush_denormals
-        self.f = Function(self.unit)
+        self.f, self.flush_denormals = Function(Unit(target)), flush_denormals
+        self.tasks: list[tuple[str, abi.KernelCode]] = []
         self.tiles: dict[int, Pieces] = {}
         self.shapes: dict[int, Shape] = {}
         self.buffers: dict[int, Buffer] = {}
@@ -57,13 +55,12 @@ class Emitter:
         only_starts_tasks = all(each.op in ("parallel", "scratch", "constant") for each in region.body)
         main = self.f.finish(f"void {abi.KERNEL_PREFIX}({parameters}){' noinline optnone' * only_starts_tasks}")
         return abi.KernelCode(
-            "\n\n".join([main, *self.unit.definitions.values()]),
-            frozenset(self.unit.declarations),
+            *self.f.unit.around(main),
             scratch_bytes=self.peak["%scratch"],
             shared_bytes=self.peak["%shared"],
-            parallel="parallel" in region.ops,
             can_fail="check" in region.ops,
             work=self.work,
+            tasks=tuple(self.tasks),
         )
 
     def body(self, region: Region) -> list[Operand]:
@@ -124,8 +121,8 @@ class Emitter:
                 return self.body(region)
 
         def step(state: list[Operand]) -> tuple[Pieces, Operand]:
-            is_long = "for" not in region.ops and region.size > LONG_BODY
-            outputs = once(f.hidden(state[0]) if is_long else state[0], state[1:])
+            # LLVM would spend long on turning addresses into moving pointers, which saves next to nothing.
+            outputs = once(f.hidden(state[0]), state[1:])
             following = f.binary("add", state[0], 1)
             return [following, *outputs], f.compare("ne", following, end)
 
@@ -136,9 +133,8 @@ class Emitter:
 
     def emit_if(self, branch: Instruction) -> Pieces:
         indexer, guards, facts = self.indexer(branch), branch.attrs["guards"], self.facts
-        holds = indexer.mask(indexer.conditions(guards)[0])
-
         holding, tested = self.f.holding, self.pieces(branch.args)
+        holds = [indexer.mask(indexer.conditions(guards)[0])] if guards or not tested else []
 
         def side(region: Region, known: Facts, true: Pieces = ()) -> Pieces:
             self.facts, self.f.holding = known, holding.union(each.text for each in true)
@@ -146,13 +142,13 @@ class Emitter:
             self.facts, self.f.holding = facts, holding
             return outputs
 
-        condition = functools.reduce(functools.partial(self.f.binary, "and"), tested, holds)
+        condition = functools.reduce(functools.partial(self.f.binary, "and"), [*holds, *tested])
         then, otherwise = branch.regions
         return self.f.branch(condition, lambda: side(then, facts.given(guards), tested), lambda: side(otherwise, facts))
 
     def emit_parallel(self, loop: Instruction) -> None:
         """The region becomes a function. It finds the values that it uses in a closure, under the same names."""
-        caller, task = self.f, Function(self.unit)
+        caller, task = self.f, Function(Unit(self.f.target, self.f.unit.numbers))
         # Values of the caller keep their depths, so the task's lines begin at the caller's.
         for _ in caller.blocks[1:]:
             task.blocks.append(task.blocks[0])
@@ -167,16 +163,18 @@ class Emitter:
         )
         captured = [outer[name] for name in dict.fromkeys(re.findall(r"%\w+", "\n".join(lines))) if name in outer]
         layout = "{" + ", ".join(value.type for value in captured) + "}"
-        closure, name = caller.fresh(POINTER), f"{abi.KERNEL_PREFIX}.{caller.name('task')}"
+        closure, name = caller.fresh(POINTER), caller.name("task")
         caller.blocks[0].lines.insert(0, f"  {closure.text} = alloca {layout}")
         for field, value in reversed(list(enumerate(captured))):
             slot = caller.here(POINTER, 1, f"getelementptr {layout}, {closure}, i32 0, i32 {field}")
             caller.line(f"store {value}, {slot}")
             lines.insert(0, f"  {value.text} = load {value.type}, {slot}")
             lines.insert(0, f"  {slot.text} = getelementptr {layout}, ptr %closure, i32 0, i32 {field}")
-        self.unit.definitions[name] = task.finish(f"internal void {name}({abi.TASK_PARAMETERS})")
-        self.unit.declarations.add(abi.PARALLEL_DECLARATION)
-        caller.write(abi.parallel(name, closure.text, loop.attrs["stop"]))
+        text = task.finish(f"void {abi.KERNEL_PREFIX}({abi.TASK_PARAMETERS})")
+        self.tasks.append((name, abi.KernelCode(*task.unit.around(text))))
+        symbol = f"{abi.KERNEL_PREFIX}.{name}"
+        caller.unit.declarations |= {abi.PARALLEL_DECLARATION, f"declare void {symbol}({abi.TASK_PARAMETERS})"}
+        caller.write(abi.parallel(symbol, closure.text, loop.attrs["stop"]))
 
     def emit_scratch(self, scratch: Instruction) -> None:
         (type,), memory, offset = scratch.types, self.memory, self.in_use[self.memory]

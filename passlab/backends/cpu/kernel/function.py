@@ -104,12 +104,16 @@ _whole_number, _whole_numbers = lru_cache(maxsize=4096)(_constant), lru_cache(ma
 
 @dataclass
 class Unit:
-    """What the functions of one kernel share."""
+    """What a kernel or a task needs beside its own function: helpers, constants and declarations."""
 
     target: Target
     numbers: Iterator[int] = field(default_factory=itertools.count)
     definitions: dict[str, str] = field(default_factory=dict)
     declarations: set[str] = field(default_factory=set)
+
+    def around(self, function: str) -> tuple[str, frozenset[str]]:
+        """All the definitions, and the declarations."""
+        return "\n\n".join([function, *self.definitions.values()]), frozenset(self.declarations)
 
 
 @dataclass(slots=True)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ from passlab.core.ops.loops import Lanes, lane_values, shape_of
 from passlab.core.types import DType
 
 Offsets = list[list[int]]  # for each piece, for each of its lanes
+_DEPTH = operator.attrgetter("depth")
 
 
 class Parts(NamedTuple):
@@ -69,10 +72,12 @@ class Indexer:
         return Parts(Index(base), _offsets(Index(regular, index.constant), self.lanes), Index(irregular))
 
     def scalar(self, index: Index) -> Operand:
-        """The terms of outer loops are summed first, so that their sum leaves the inner ones."""
-        terms = [self._term(atom, factor, 0, I64) for atom, factor in index.terms.items()]
-        terms.sort(key=lambda term: term.depth)
-        return self._sum([*terms, *[constant(index.constant, I64)] * bool(index.constant)], I64)
+        return self._sum([*self.by_loop(index), *[constant(index.constant, I64)] * bool(index.constant)], I64)
+
+    def by_loop(self, index: Index) -> list[Operand]:
+        """The sum of each loop's terms, outermost first. Added in this order, they leave the inner loops."""
+        terms = sorted((self._term(atom, factor, 0, I64) for atom, factor in index.terms.items()), key=_DEPTH)
+        return [self._sum(list(group), I64) for _, group in itertools.groupby(terms, _DEPTH)]
 
     def vector(self, parts: Parts, piece: int, dtype: DType) -> Operand:
         """The index in each lane of a piece. It wraps round if the dtype is too narrow."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -39,7 +40,7 @@ class Access:
         self.dtype = unsigned(1) if buffer.type.dtype == BOOL else buffer.type.dtype  # as it is in memory
         self.at, self.parts = at, indexer.parts(at)
         self.conditions = indexer.conditions(indexer.facts.needed(at, buffer.type.size, guards))
-        self.base = self._advanced(buffer.pointer, indexer.scalar(self.parts.base))
+        self.base = functools.reduce(self._advanced, indexer.by_loop(self.parts.base), buffer.pointer)
 
     def read(self) -> list[Operand]:
         return [convert(self.f, self._read(piece), self.buffer.type.dtype) for piece in range(len(self.conditions))]
