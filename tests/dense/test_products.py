@@ -94,6 +94,24 @@ def test_no_transpose_is_left_between_layers():
     assert "transpose" not in names[1:-1] and names[0] == names[-1] == "transpose"
 
 
+@pytest.mark.parametrize("flag", [True, False])
+def test_an_image_turned_inside_a_branch_or_a_loop_is_not_used_outside_it(flag):
+    def network(flag, x, w, v):
+        y = pl.cond(flag, lambda: pl.nn.conv(x, w), lambda: pl.nn.conv(x, v))
+        y = pl.fori_loop(0, 2 * flag, lambda _, total: total + pl.nn.conv(x, w * v), y)
+        return y + pl.nn.conv(x, w - v)
+
+    checked(network, np.array(flag), normal(1, 8, 6, 6), normal(8, 8, 3, 3), normal(8, 8, 3, 3))
+
+
+@pytest.mark.parametrize("picks", [1, 3])
+def test_an_epilogue_checks_no_index_past_the_end_of_a_ragged_tile(picks):
+    def lookup(a, b, table, ids):
+        return a @ b + table[ids - 100].sum(-1)
+
+    checked(lookup, normal(13, 20), normal(20, 21), normal(10), RNG.integers(100, 110, (13, 21, picks)))
+
+
 @pytest.mark.parametrize(
     ("image", "filters", "window"), [((2, 64, 30, 27), 64, 3), ((1, 128, 13, 14), 120, 3), ((1, 48, 21, 20), 64, 5)]
 )
@@ -130,6 +148,17 @@ def test_attention_is_one_kernel_however_it_is_spelled(queries):
 
     _, names = checked(attention, normal(3, queries, 16), normal(3, 41, 16), normal(3, 41, 20), np.tri(queries, 41) > 0)
     assert names[-1] == "attention" and not any("exp" in name for name in names)
+
+
+def test_a_product_with_a_right_factor_for_each_query_is_not_attention():
+    def filtered(q, k, taps):
+        scores = q @ k
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        weights /= weights.sum(-1, keepdims=True)
+        return taps @ np.lib.stride_tricks.sliding_window_view(weights, 8, axis=1).mT
+
+    said, _ = checked(filtered, normal(32, 16), normal(16, 128), normal(32, 1, 8))
+    assert "it needs two products of the same" in said
 
 
 @pytest.mark.parametrize(("target", "vectors"), [("skylake-avx512", range(20, 29)), ("haswell", range(10, 15))])

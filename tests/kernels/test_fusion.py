@@ -192,3 +192,11 @@ def test_the_verifier_refuses_a_bad_kernel(statement, message):
             }}
             return %y
         """)
+
+
+def test_a_step_that_is_never_taken_does_not_overflow_an_address():
+    def padded(x):
+        return np.pad(x[:: 10**18] + 1, 9)
+
+    x = np.arange(5.0)
+    np.testing.assert_array_equal(pl.jit(padded)(x), padded(x))

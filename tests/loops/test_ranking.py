@@ -131,8 +131,9 @@ def test_a_sort_of_computed_values_checks_at_every_step(dtype):
         lambda x: take_along_last(x, rank(-x)),
         lambda x: gather(x, iota(x.shape, 1), rank(x)),
         lambda x: sorted_by_rank(x > 0),
+        lambda x: gather(x.reshape(9, 1, 9), iota((9,)), np.zeros(9, int), rank(x[0]), mode="clip"),
     ],
-    ids=["first places", "positions used", "other keys", "other rows", "bools"],
+    ids=["first places", "positions used", "other keys", "other rows", "bools", "fewer axes"],
 )
 def test_other_gathers_keep_their_ranking(program):
     assert "sort" not in sort_values(module_of(program, np.ones((9, 9), np.float32))).body.ops

@@ -8,13 +8,12 @@ transposes of its operands inside, where they are only index arithmetic, so none
 
 from __future__ import annotations
 
-from collections import Counter
-
-import numpy as np
+import math
+from collections import ChainMap, defaultdict
 
 from passlab.core import Module, Node, Rebuilder, Region, Value, concatenate, transpose
 from passlab.core.ir import Instruction
-from passlab.passes.graph.patterns import holds_graph
+from passlab.passes.graph.patterns import holds_graph, regions_around
 from passlab.passes.kernel.placement import WHOLE_ARRAY
 
 MIN_CHANNELS = 8  # fewer fill too little of a vector
@@ -32,39 +31,46 @@ def choose_layouts(module: Module) -> Module:
     if "conv" not in module.body.ops:
         return module
     is_alone = sum(each.op == "conv" for each in module.body.walk()) == 1
-    fused_uses = Counter(arg for each in module.body.walk() if each.op == "fusion" for arg in each.args)
-    stored: dict[int, Value] = {}  # for an image, the value that holds it with its channels last
+    fused = {arg for each in module.body.walk() if each.op == "fusion" for arg in each.args}
+    scopes = regions_around(module.body)
+    # For an image, the value that holds it with its channels last. One made in a branch or a loop serves only there.
+    stored: defaultdict[Region, dict[int, Value]] = defaultdict(dict)
     with Rebuilder(module) as rebuilder:
         for node in rebuilder.nodes("fusion", enter=holds_graph):
             (region,) = node.regions
-            convs = [each for each in region.body if each.op == "conv"]
-            objections = [_objection(each, region, is_alone) for each in convs]
-            suits = [each for each, objection in zip(convs, objections, strict=True) if objection is None]
-            for objection in filter(None, objections):
-                rebuilder.decline(node, objection, "channels_last")
-            inputs = [stored.get(operand.id) for operand in node.operands]
-            follows = not convs and any(each is not None for each in inputs) and fused_uses[node.result.id]
-            turns = _is_image(node, region) and bool(suits or follows)
-            for position in _images_to_turn(region, suits):
+            visible = ChainMap(*(stored[each] for each in reversed(scopes[node.result.id])))
+            convs = _suitable_convs(rebuilder, node, is_alone)
+            inputs = [visible.get(operand.id) for operand in node.operands]
+            has_turned_input = any(each is not None for each in inputs)
+            follows = has_turned_input and "conv" not in region.ops and node.result.id in fused
+            turns = _is_image(node, region) and (bool(convs) or follows)
+            for position in _images_to_turn(region, convs):
                 if inputs[position] is None:
                     inputs[position] = _turned_copy(rebuilder, node.operands[position])
-            if turns or any(each is not None for each in inputs):
-                results = _rebuilt(rebuilder, node, inputs, turns)
-                given = _turned_back(rebuilder, results[0]) if turns else results
-                if rebuilder.replace(node, given, "channels_last"):
-                    stored |= {old.id: new for old, new in zip(node.operands, inputs, strict=True) if new is not None}
-                    stored |= {node.result.id: results[0]} if turns else {}
+            turned = {old.id: new for old, new in zip(node.operands, inputs, strict=True) if new is not None}
+            if not (turns or turned):
+                continue
+            results = _rebuilt(rebuilder, node, inputs, turns)
+            if turns:
+                turned[node.result.id] = results[0]
+            if rebuilder.replace(node, _turned_back(rebuilder, results[0]) if turns else results, "channels_last"):
+                visible.update(turned)
     return rebuilder.finish()
 
 
-def _objection(conv: Instruction, region: Region, is_alone: bool) -> str | None:
-    weights = next(each.types[0] for each in region.walk() if each.results[0] == conv.args[1])
-    (filters, depth, *window), groups = weights.shape, conv.attrs["groups"]
-    if filters < MIN_CHANNELS or 1 < filters // groups < MIN_CHANNELS:
-        return f"its groups have fewer than {MIN_CHANNELS} filters"
-    if is_alone and (max(window) == 1 or (depth == 1 and groups > 1)):
-        return "it is as fast with the channels first, and no other layer would share the cost of the transposes"
-    return None
+def _suitable_convs(rebuilder: Rebuilder, fusion: Node, is_alone: bool) -> list[Instruction]:
+    """Its convolutions that gain from having the channels last. For the others it says why not."""
+    suitable = []
+    for conv in (each for each in fusion.regions[0].body if each.op == "conv"):
+        (filters, depth, *window), groups = rebuilder.value(conv.args[1]).shape, conv.attrs["groups"]
+        if filters < MIN_CHANNELS or 1 < filters // groups < MIN_CHANNELS:
+            rebuilder.decline(fusion, f"its groups have fewer than {MIN_CHANNELS} filters", "channels_last")
+        elif is_alone and (max(window) == 1 or (depth == 1 and groups > 1)):
+            reason = "it is as fast with the channels first, and no other layer would share the cost of the transposes"
+            rebuilder.decline(fusion, reason, "channels_last")
+        else:
+            suitable.append(conv)
+    return suitable
 
 
 def _is_image(node: Node, region: Region) -> bool:
@@ -82,7 +88,7 @@ def _images_to_turn(region: Region, convs: list[Instruction]) -> list[int]:
     return [
         at
         for at, (id, type) in parameters
-        if id in images and type.shape[1] >= MIN_CHANNELS and np.prod(type.shape[2:]) > 1
+        if id in images and type.shape[1] >= MIN_CHANNELS and math.prod(type.shape[2:]) > 1
     ]
 
 

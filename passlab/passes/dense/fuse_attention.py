@@ -18,7 +18,7 @@ from passlab.core.ir import Instruction
 from passlab.core.ops import kernel as ops
 from passlab.core.target import Target, cpu_target
 from passlab.passes.kernel.merge_kernels import is_single_stage, merged_kernel
-from passlab.passes.kernel.nests import Statements, body_of, fresh_name, rewritten, substituted, with_attrs
+from passlab.passes.kernel.nests import Statements, accesses, body_of, fresh_name, rewritten, substituted, with_attrs
 
 from . import packing, template
 from .products import Product, product_in
@@ -120,9 +120,16 @@ def _two_products(statements: Statements, outer: dict[str, int]) -> list[Product
     if ends != [working[0], working[-1]] or any(values.intersection(each.uses) for each in ends):
         return []
     found = [product_in(each, outer) for each in ends]
-    usable = [each for each in found if isinstance(each, Product) and not each.is_lanewise and each.left.only_load]
+    scratch = {each.results[0] for each in statements if each.op == "scratch"}
+    usable = [each for each in found if isinstance(each, Product) and _fits_a_block(each, scratch)]
     whole = all(each.batch.keys() | each.rows.keys() == outer.keys() for each in usable)
     return usable if len(usable) == 2 and whole else []
+
+
+def _fits_a_block(product: Product, scratch: set[int]) -> bool:
+    """A block's queries share the right factor, so that cannot come from scratch, of which each has its own."""
+    shares_right = all(access.buffer not in scratch for access in accesses(product.right.statements, {}))
+    return shares_right and not product.is_lanewise and product.left.only_load is not None
 
 
 def _cycles(products: Sequence[Product], size: int, target: Target) -> float:

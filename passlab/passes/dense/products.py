@@ -68,12 +68,14 @@ def product_in(stage: Instruction, outer_rows: Ranges | None = None) -> Product 
     if not is_plain_stage(stage) or stage.results or len(contracts) != 1 or contracts[0] not in body_of(stage):
         return "it is not one product and its epilogue"
     (contract,), body = contracts, body_of(stage)
-    if contract.has_effect or any(each.has_effect for each in body[: body.index(contract)] if each.op != "check"):
+    before = body[: body.index(contract)]
+    if contract.has_effect or any(each.has_effect for each in before if each.op != "check"):
         return "its factors are checked or stored as they are read"
+    if any("check" in region.ops for each in body for region in each.regions):
+        return "its epilogue checks indices in an inner loop, which would fail past the end of a ragged tile"
     sizes, inner = {**(outer_rows or {}), **dict(stage.attrs["axes"])}, dict(contract.attrs["axes"])
     if not stage.attrs["axes"] or 0 in (*sizes.values(), *inner.values()):
         return "it has one result, or no work"
-    before = body[: body.index(contract)]
     left, right = (cone((*before, *body_of(contract)), output) for output in contract.regions[0].outputs)
     epilogue = cone([each for each in body if each is not contract])
     last = _fastest_axis(epilogue.statements, dict(stage.attrs["axes"]))

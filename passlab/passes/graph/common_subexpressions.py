@@ -8,23 +8,21 @@ so 0.0 is not -0.0 and 1 is not 1.0. A node in a branch or a loop can reuse one 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 
 from passlab.core import Instruction, Module, Node, Rebuilder, Region
 from passlab.core.op import OPS
-from passlab.passes.graph.patterns import holds_graph
-
-Regions = tuple[Region, ...]
+from passlab.passes.graph.patterns import holds_graph, regions_around
 
 
 def common_subexpressions(module: Module) -> Module:
-    regions_around = dict(_nesting(module.body, ()))
+    scopes = regions_around(module.body)
     first: dict[tuple[Region, Hashable], Node] = {}
     with Rebuilder(module) as rebuilder:
         for node in rebuilder.nodes(enter=holds_graph):
             if node.regions or not node.instruction.results:
                 continue
-            key, around = _key(node.instruction), regions_around[node.instruction.results[0]]
+            key, around = _key(node.instruction), scopes[node.instruction.results[0]]
             twin = next((first[region, key] for region in around if (region, key) in first), None)
             if twin is None:
                 first[around[-1], key] = node
@@ -40,13 +38,3 @@ def _key(instruction: Instruction) -> Hashable:
     # Python finds 0.0, -0.0 and False equal. Only a composite has such attributes, and their text tells them apart.
     spelling = repr(attrs) if op.expansion else ""
     return op.name, tuple(sorted(args)) if op.commutative else args, instruction.types, tuple(attrs), spelling
-
-
-def _nesting(region: Region, outer: Regions) -> Iterator[tuple[int, Regions]]:
-    """Each node's first result, with the regions that hold it, outermost first."""
-    around = (*outer, region)
-    for instruction in region.body:
-        if instruction.results:
-            yield instruction.results[0], around
-        for inner in instruction.regions:
-            yield from _nesting(inner, around)

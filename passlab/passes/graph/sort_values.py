@@ -7,9 +7,8 @@ A ranking carries a position beside each key, so a vector holds half as many, an
 
 from __future__ import annotations
 
-from passlab.core import Node, Value, emit
-from passlab.core.rewrite import Decline, decline, rewriting, rule, rule_pass
-from passlab.passes.graph.patterns import made_by
+from passlab.core import Decline, Node, Value, decline, emit, rule, rule_pass
+from passlab.passes.graph.patterns import has_one_use, made_by
 
 SHORTEST = 5  # elements; fewer are ranked by a handful of comparisons
 
@@ -18,7 +17,9 @@ SHORTEST = 5  # elements; fewer are ranked by a handful of comparisons
 def sort_without_positions(node: Node) -> Value | Decline | None:
     x, *rows, positions = node.operands
     ranking = made_by(positions, "rank")
-    if ranking is None or len(rows) != x.ndim - 1 or not all(map(_counts_along, rows, range(x.ndim))):
+    if ranking is None or not len(rows) + 1 == positions.ndim == x.ndim:
+        return None
+    if not all(_counts_along(indices, axis) for axis, indices in enumerate(rows)):
         return None
     keys = ranking.operands[0]
     widening = made_by(keys, "convert") if x.dtype.itemsize == 2 and keys.dtype == "float32" else None
@@ -26,7 +27,7 @@ def sort_without_positions(node: Node) -> Value | Decline | None:
         return None
     if positions.shape != x.shape:
         return decline("only the first places are wanted, and a ranking finds those without sorting")
-    if rewriting().use_count(positions) > 1:
+    if not has_one_use(positions):
         return decline("the positions have another use")
     if x.shape[-1] < SHORTEST or x.dtype == bool or x.type.quant:
         return decline(f"it is for rows of at least {SHORTEST} plain numbers")

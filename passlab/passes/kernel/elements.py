@@ -154,7 +154,9 @@ class Elements:
             trailing = indices[len(indices) - len(shape) :]
             indices = tuple(Index() if size == 1 else index for index, size in zip(trailing, shape, strict=True))
         elif node.op == "slice":
-            axes = zip(indices, attrs["starts"], attrs["steps"], strict=True)
+            # A step that is never taken may be too large for an address.
+            steps = (step if count > 1 else 1 for step, count in zip(attrs["steps"], node.types[0].shape, strict=True))
+            axes = zip(indices, attrs["starts"], steps, strict=True)
             indices = tuple(index * step + start for index, start, step in axes)
         else:
             window = zip(indices, indices[len(shape) :], attrs["strides"], attrs["dilations"], strict=False)
