@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from passlab.backends.cuda.arrays import DeviceArray, borrowed
+from passlab.backends.cuda.arrays import DeviceArray
+from passlab.backends.cuda.borrowing import borrowed
 from passlab.compiler import calls
 from passlab.frontends.source import Arguments, Source
 from passlab.frontends.trees import flatten

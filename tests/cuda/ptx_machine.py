@@ -59,9 +59,12 @@ class PtxDevice(Device):
     def copy(self, source, target, size):
         self.upload(target, self.memory[source : source + size])
 
-    def launch(self, source, addresses):
-        with np.errstate(all="ignore"):
-            Grid(self, toolchain.ptx(source, "sm_90"), source.blocks, source.threads, addresses).run()
+    def load(self, source):
+        def launch(addresses):
+            with np.errstate(all="ignore"):
+                Grid(self, toolchain.ptx(source, "sm_90"), source.blocks, source.threads, addresses).run()
+
+        return launch
 
 
 class Grid:

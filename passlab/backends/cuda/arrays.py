@@ -1,7 +1,8 @@
-"""Arrays that are on the GPU: other libraries' as they come in, and passlab's results."""
+"""An array that is on the GPU: one of passlab's results, or another library's as it comes in."""
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -9,9 +10,10 @@ import numpy as np
 
 from passlab.backends.cuda import dlpack
 from passlab.backends.cuda.device import Device, as_bytes
-from passlab.backends.cuda.gpu import LEGACY_STREAM, gpu
+from passlab.backends.cuda.driver import LEGACY_STREAM
+from passlab.backends.cuda.gpu import gpu
+from passlab.backends.cuda.pool import PooledBlock
 from passlab.backends.cuda.source import Parameter, Source
-from passlab.core.errors import Error, UnsupportedError
 from passlab.core.ops.threads import VECTOR_BYTES
 from passlab.core.types import DType, Shape, row_major_strides, tensor
 
@@ -74,14 +76,16 @@ class DeviceArray:
             raise BufferError("a DeviceArray is exported only where it is, without a copy: use copy_to_host()")
         if stream not in (None, -1, 0, self.stream):
             gpu().order(self.stream, stream)
+            if isinstance(self.owner, PooledBlock):
+                gpu().pool.lend(self.owner)
         return dlpack.capsule(self.address, self.shape, self.strides, self.dtype, gpu().number, self)
 
     def copy_to_host(self) -> np.ndarray:
         array, device = np.empty(self.shape, self.dtype), gpu()
         if self.size:
-            with device.using([self]):
-                packed = self.packed(device)
-                device.download(packed.address, as_bytes(array))
+            device.begin([self])  # no `end` is needed, as a download waits
+            packed = self.packed(device)
+            device.download(packed.address, as_bytes(array))
         return array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -98,11 +102,12 @@ class DeviceArray:
         axes = [(size, stride // word) for size, stride in (*axes, (self.dtype.itemsize // word, word))]
         lowest = sum((size - 1) * stride for size, stride in axes if stride < 0)
         block = device.allocate(self.size * self.dtype.itemsize)
-        device.launch(_gathering(axes, word, lowest), (self.address + lowest * word, block.address))
+        device.load(_gathering(tuple(axes), word, lowest))((self.address + lowest * word, block.address))
         return DeviceArray(self.shape, self.dtype, block.address, block)
 
 
-def _gathering(axes: list[tuple[int, int]], word: int, lowest: int) -> Source:
+@functools.lru_cache(maxsize=256)
+def _gathering(axes: tuple[tuple[int, int], ...], word: int, lowest: int) -> Source:
     """A kernel that copies strided words, from the lowest of them on, into a row."""
     count, steps = math.prod(size for size, _ in axes), row_major_strides(tuple(size for size, _ in axes))
     place = " + ".join(f"at // {step} % {size} * {stride}" for (size, stride), step in zip(axes, steps, strict=True))
@@ -117,45 +122,3 @@ def _gathering(axes: list[tuple[int, int]], word: int, lowest: int) -> Source:
         Parameter("packed", tensor(f"u{word}", [count]), True),
     )
     return Source.of("pack", lines, parameters, -(-count // COPYING_THREADS), COPYING_THREADS)
-
-
-def borrowed(given: Any) -> Any:
-    """Another library's array as a `DeviceArray` of the same memory, if it is on a GPU. Anything else stays itself."""
-    kind = type(given)
-    if kind is DeviceArray or kind is np.ndarray:
-        return given
-    try:
-        # DLPack comes first, as PyTorch names neither its stream nor bfloat16 in the other interface.
-        if hasattr(kind, "__dlpack_device__") and given.__dlpack_device__()[0] in (dlpack.CUDA, dlpack.CUDA_MANAGED):
-            return _from_capsule(given.__dlpack__(stream=LEGACY_STREAM))
-        interface = getattr(given, "__cuda_array_interface__", None)
-    except (BufferError, RuntimeError, TypeError) as error:
-        raise Error(f"an argument of type {kind.__name__} does not lend its memory: {error}") from error
-    return given if not isinstance(interface, dict) else _from_interface(interface, given)
-
-
-def _from_capsule(capsule: Any) -> DeviceArray:
-    found = dlpack.Tensor.of(capsule)
-    shape, dtype = tuple(found.shape[: found.ndim]), found.dtype
-    strides = [step * dtype.itemsize for step in found.strides[: found.ndim]] if found.strides else None
-    address = found.data + found.byte_offset
-    return DeviceArray(shape, dtype, address, capsule, _unusual(strides, shape, dtype), device_number=found.device_id)
-
-
-def _from_interface(interface: dict[str, Any], owner: Any) -> DeviceArray:
-    shape, dtype = tuple(map(int, interface["shape"])), np.dtype(interface["typestr"])
-    if interface.get("mask") is not None or not dtype.isnative:
-        raise UnsupportedError("an array on the GPU cannot have a mask, or its bytes swapped")
-    strides, stream = _unusual(interface.get("strides"), shape, dtype), interface.get("stream") or LEGACY_STREAM
-    return DeviceArray(shape, dtype, int(interface["data"][0] or 0), owner, strides, int(stream))
-
-
-def _unusual(strides: Any, shape: Shape, dtype: DType) -> Shape | None:
-    if strides is None:
-        return None
-    axes = zip(shape, strides, row_major_strides(shape), strict=True)
-    return (
-        None
-        if all(size == 1 or stride == step * dtype.itemsize for size, stride, step in axes)
-        else tuple(map(int, strides))
-    )

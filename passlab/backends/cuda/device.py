@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,13 +12,14 @@ from passlab.backends.cuda.source import Source
 if TYPE_CHECKING:
     from passlab.backends.cuda.arrays import DeviceArray
 
-Launch = tuple[Source, tuple[int, ...]]  # a kernel, and the address of each of its parameters
+Loaded = Callable[..., None]  # a kernel, which takes the addresses of its parameters
+Launch = tuple[Loaded, Sequence[int]]
 
 
 class Block:
     """Memory that stays where it is for as long as this object lives."""
 
-    __slots__ = ("__weakref__", "address", "owner")
+    __slots__ = ("address", "owner")
 
     def __init__(self, address: int, owner: Any) -> None:
         self.address, self.owner = address, owner
@@ -42,17 +42,24 @@ class Device:
         """The two do not overlap."""
         raise NotImplementedError
 
-    def launch(self, source: Source, addresses: Sequence[int]) -> None:
+    def load(self, source: Source) -> Loaded:
         raise NotImplementedError
 
-    def recorded(self, launches: Sequence[Launch]) -> Callable[[], None] | None:
-        """A faster way to make these launches again, if there is one."""
-        return None
+    def recorded(self, launches: Sequence[Launch]) -> Callable[[], None]:
+        """The fastest way to make these launches again."""
 
-    @contextmanager
-    def using(self, arrays: Sequence[DeviceArray]) -> Iterator[None]:
-        """For all the work of one call, which reads these arrays."""
-        yield
+        def replay() -> None:
+            for kernel, addresses in launches:
+                kernel(addresses)
+
+        return replay
+
+    def begin(self, arrays: Sequence[DeviceArray]) -> Collection[int]:
+        """Start a call that reads these arrays. Gives their other streams, which may still be writing them."""
+        return ()
+
+    def end(self, streams: Collection[int]) -> None:
+        """Those streams may write the arrays again right after the call."""
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:

@@ -5,81 +5,25 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from passlab.backends.cuda.arrays import DeviceArray
-from passlab.backends.cuda.device import Block, Device, Launch
+from passlab.backends.cuda.device import Block, Device, Loaded
 from passlab.backends.cuda.gpu import gpu
-from passlab.backends.cuda.kernels import Kernel, aligned
+from passlab.backends.cuda.kernels import aligned
+from passlab.backends.cuda.layout import STATUS, Bound, Layout
+from passlab.backends.cuda.replay import Replay
 from passlab.backends.cuda.simulator import Simulator
-from passlab.backends.cuda.steps import NAMING, Call, Launcher, download, upload
+from passlab.backends.cuda.steps import Call, Launcher, download, upload
 from passlab.backends.executable import Executable, external_array
-from passlab.core.buffers import Buffers, arena_bytes, steps
 from passlab.core.errors import Error
-from passlab.core.ir import Instruction, Module
-from passlab.core.types import Type, tensor
-
-MOST_REPLAYS = 16  # sets of addresses for which a program keeps its launches
-GRAPH_AFTER = 3  # calls with the same addresses; a graph costs time to make, and then saves numba's for each launch
+from passlab.core.ir import Module
 
 
 def build(module: Module, *, threads: int | None, simulate: bool, weights: Mapping[str, np.ndarray]) -> CudaExecutable:
     return CudaExecutable(module, simulate, weights)
-
-
-class Layout:
-    """A program's kernels, and the place in the arena of everything that is not an argument, a result or a constant."""
-
-    def __init__(self, module: Module) -> None:
-        every, self.buffers = list(steps(module.body)), Buffers(module.body)
-        self._kernels = {id(each): Kernel(each, module.flush_denormals) for each in every if each.op == "launch"}
-        self.kernels = tuple(self._kernels.values())
-        self.checking = [kernel for kernel in self.kernels if any(grid.can_fail for grid in kernel.grids)]
-        self.status_type = tensor(np.int32, [len(self.checking)])  # a flag for each of those
-        self.size = aligned(arena_bytes(module))
-        self.offsets = {
-            each.results[0]: each.attrs["offset"] for each in every if each.op == "alloc" and "offset" in each.attrs
-        }
-        self.live = [
-            each for each in every if each.op in ("external", "weight")
-        ]  # they come from the host at each call
-        for each in (each for each in every if each.op in ("external", "weight", "seed")):
-            self.offsets[each.results[0]] = self._reserve(each.types[0].nbytes)
-        self.scratch = self._reserve(max((kernel.scratch_bytes for kernel in self.kernels), default=0))
-        self.status = self._reserve(self.status_type.nbytes)
-        self.constants = [each for each in every if each.op == "constant"]
-        self.only_launches = all(each.op in (*NAMING, "parameter", "launch") for each in every)
-
-    def _reserve(self, size: int) -> int:
-        self.size += aligned(size)
-        return self.size - aligned(size)
-
-    def kernel_of(self, launch: Instruction) -> Kernel:
-        return self._kernels[id(launch)]
-
-    def type_of(self, id: int) -> Type:
-        return self.buffers.definitions[id].types[0]
-
-
-@dataclass
-class Replay:
-    """The launches that a call made, which are the same whenever its arrays are at the same addresses."""
-
-    launches: list[Launch]
-    calls: int = 1
-    graph: Callable[[], None] | None = None
-
-    def run(self, device: Device) -> None:
-        self.calls += 1
-        if self.calls == GRAPH_AFTER and self.launches:
-            self.graph = device.recorded(self.launches)
-        if self.graph:
-            return self.graph()
-        for launch in self.launches:
-            device.launch(*launch)
 
 
 class CudaExecutable(Executable):
@@ -87,7 +31,9 @@ class CudaExecutable(Executable):
         super().__init__(module)
         self.simulate, self.weights, self.layout = simulate, weights, Layout(module)
         self.kernels = self.layout.kernels
-        self._replays: dict[tuple[int, ...], Replay] = {}
+        self._takes = [(type.dtype, type.shape) for type in module.body.parameter_types]
+        self._gives = [(type, type.nbytes) for type in module.body.output_types]
+        self._loaded: dict[int, Loaded] = {}
         self._lock, self._running = threading.RLock(), False  # there is one arena, so calls queue their work in turn
 
     @functools.cached_property
@@ -109,35 +55,50 @@ class CudaExecutable(Executable):
             literals[literal], address = address, address + aligned(literal.type.nbytes)
         return block, {each.results[0]: literals[each.attrs["value"]] for each in self.layout.constants}
 
+    @functools.cached_property
+    def _replay(self) -> Replay:
+        grids = [bound for kernel in self.kernels for bound in self.layout.grids_of(kernel.instruction)]
+        loaded = [(self._load(bound), bound) for bound in grids]
+        return Replay(self.device, loaded, self._fixed_roots(self._arena), self.layout.given)
+
+    def _fixed_roots(self, arena: Block) -> dict[int, int]:
+        return self._constants[1] | {root: arena.address + offset for root, offset in self.layout.offsets.items()}
+
+    def _load(self, bound: Bound) -> Loaded:
+        if id(bound) not in self._loaded:
+            self._loaded[id(bound)] = self.device.load(bound.grid.source)
+        return self._loaded[id(bound)]
+
+    def _launch(self, bound: Bound, addresses: list[int]) -> None:
+        self._load(bound)(addresses)
+
     def run(self, *arrays: Any, seed: int | None = None, launcher: Launcher | None = None) -> tuple[Any, ...]:
         """If any argument is a `DeviceArray` the results are too, and the call returns before they are computed."""
-        device, types = self.device, self.module.body.output_types
-        on_device = [each for each in arrays if isinstance(each, DeviceArray)]
+        device, on_device = self.device, [each for each in arrays if isinstance(each, DeviceArray)]
         if on_device and self.simulate:
             raise Error("simulate=True takes NumPy's arrays, and not those on a GPU")
-        with self._lock, device.using(on_device):
+        streams = device.begin(on_device)
+        try:
             inputs = self._placed(arrays)
-            outputs = [device.allocate(type.nbytes) for type in types]
-            # A callback may call this program again, and then that call needs an arena of its own.
-            arena = device.allocate(self.layout.size) if self._running else self._arena
-            was_running, self._running = self._running, True
-            try:
-                self._call(arena, inputs, outputs, seed, launcher)
-            finally:
-                self._running = was_running
-            pairs = zip(types, outputs, strict=True)
-            if on_device:
-                return tuple(DeviceArray(type.shape, type.dtype, block.address, block) for type, block in pairs)
-            return tuple(download(device, block.address, type) for type, block in pairs)
+            outputs = [device.allocate(size) for _, size in self._gives]
+            addresses = tuple([each.address for each in (*inputs, *outputs)])
+            with self._lock:
+                if self.layout.only_launches and not launcher:
+                    self._replay.run(addresses)
+                else:
+                    self._walk(addresses, seed, launcher or self._launch)
+        finally:
+            device.end(streams)
+        pairs = zip(self._gives, outputs, strict=True)
+        if on_device:
+            return tuple([DeviceArray(type.shape, type.dtype, block.address, block) for (type, _), block in pairs])
+        return tuple([download(device, block.address, type) for (type, _), block in pairs])
 
-    def _placed(self, arrays: Sequence[Any]) -> list[DeviceArray]:
-        arrays = [each if isinstance(each, DeviceArray) else np.asarray(each) for each in arrays]
-        wanted, got = (
-            [(each.dtype, each.shape) for each in kinds] for kinds in (self.module.body.parameter_types, arrays)
-        )
-        if wanted != got:
-            takes, given = ([f"{dtype}{list(shape)}" for dtype, shape in kinds] for kinds in (wanted, got))
-            raise Error(f"the program takes {takes}, but got {given}")
+    def _placed(self, given: Sequence[Any]) -> list[DeviceArray]:
+        arrays = [each if isinstance(each, DeviceArray) else np.asarray(each) for each in given]
+        if (got := [(each.dtype, each.shape) for each in arrays]) != self._takes:
+            wanted, found = ([f"{dtype}{list(shape)}" for dtype, shape in kinds] for kinds in (self._takes, got))
+            raise Error(f"the program takes {wanted}, but got {found}")
         return [each.packed(self.device) if isinstance(each, DeviceArray) else self._uploaded(each) for each in arrays]
 
     def _uploaded(self, array: np.ndarray) -> DeviceArray:
@@ -145,51 +106,27 @@ class CudaExecutable(Executable):
         upload(self.device, block.address, array)
         return DeviceArray(array.shape, array.dtype, block.address, block)
 
-    def _call(
-        self, arena: Block, inputs: list[DeviceArray], outputs: list[Block], seed: int | None, launcher: Launcher | None
-    ) -> None:
-        device, layout, body = self.device, self.layout, self.module.body
-        addresses = (*(each.address for each in inputs), *(each.address for each in outputs))
-        if launcher is None and addresses in self._replays:
-            return self._replays[addresses].run(device)
-        launches: list[Launch] = []
-        repeats = layout.only_launches and not layout.live and not layout.checking
-
-        def launch(kernel: Kernel, *details: Any) -> None:
-            device.launch(*details)
-            if repeats:
-                launches.append(details)
-
-        results = [layout.buffers.root(id) for id in body.outputs]
-        roots = self._constants[1] | dict(zip((*body.parameter_ids, *results), addresses, strict=True))
-        call = Call(device, layout, roots, arena.address, launcher or launch, seed)
+    def _walk(self, addresses: tuple[int, ...], seed: int | None, launcher: Launcher) -> None:
         if self.is_stale():
             raise Error("a captured array has changed its type")
+        device, layout = self.device, self.layout
+        # A callback may call this program again, and then that call needs an arena of its own.
+        arena = device.allocate(layout.size) if self._running else self._arena
+        given = dict(zip(layout.given, addresses, strict=True))
+        call = Call(device, layout, self._fixed_roots(arena) | given, launcher, seed)
         for each in layout.live:
             array = self.weights[each.attrs["name"]] if each.op == "weight" else external_array(each)
             upload(device, call.address(each.results[0]), array)
-        upload(device, call.status, np.zeros(layout.status_type.shape, np.int32))
-        call.run(body)
+        upload(device, call.roots[STATUS], np.zeros(layout.status_type.shape, np.int32))
+        was_running, self._running = self._running, True
+        try:
+            call.run(self.module.body)
+        finally:
+            self._running = was_running
         call.raise_if_failed()
-        self._bring_home(call, results, outputs)
+        call.bring_home({root: given[root] for root in layout.results})
         for each in (each for each in layout.live if each.op == "weight"):
             self.weights[each.attrs["name"]][...] = download(device, call.address(each.results[0]), each.types[0])
-        if repeats and launcher is None:
-            if len(self._replays) >= MOST_REPLAYS:
-                del self._replays[next(iter(self._replays))]
-            self._replays[addresses] = Replay(launches)
-
-    def _bring_home(self, call: Call, results: list[int], outputs: list[Block]) -> None:
-        """After a swap, a result may be in another's memory. So those that have moved are all set aside first."""
-        moved = [
-            (root, block) for root, block in zip(results, outputs, strict=True) if call.roots[root] != block.address
-        ]
-        sizes = [self.layout.buffers.spans[root].bytes for root, _ in moved]
-        asides = [self.device.allocate(size) for size in sizes]
-        for (root, _), aside, size in zip(moved, asides, sizes, strict=True):
-            call.copy(call.roots[root], aside.address, size)
-        for (_, block), aside, size in zip(moved, asides, sizes, strict=True):
-            call.copy(aside.address, block.address, size)
 
     def timed_call(self, *arrays: np.ndarray) -> Callable[[], Any]:
         """Its arguments are on the GPU already, and it waits for the results."""
@@ -206,8 +143,8 @@ class CudaExecutable(Executable):
         inputs, watches = self._on_gpu(arrays), {kernel: list[Callable[[], float]]() for kernel in self.kernels}
         self.run(*inputs)  # which compiles
 
-        def launch(kernel: Kernel, *details: Any) -> None:
-            watches[kernel].append(gpu().stopwatch(functools.partial(gpu().launch, *details)))
+        def launch(bound: Bound, addresses: list[int]) -> None:
+            watches[bound.kernel].append(gpu().stopwatch(functools.partial(self._launch, bound, addresses)))
 
         self.run(*inputs, launcher=launch)
         return [sum(seconds() for seconds in each) for each in watches.values()]
@@ -223,4 +160,5 @@ class CudaExecutable(Executable):
     def _on_gpu(self, arrays: Sequence[np.ndarray]) -> list[DeviceArray]:
         if self.simulate:
             raise Error("the simulator's times say nothing about a GPU's, so timing needs one")
+        self.device.begin(())
         return self._placed(arrays)

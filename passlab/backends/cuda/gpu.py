@@ -1,34 +1,34 @@
-"""The launch path: a GPU, through numba-cuda.
+"""The launch path: a GPU, which is given the very PTX that the debugger shows.
 
 All work goes to the legacy default stream, which is also PyTorch's and CuPy's unless they are told otherwise. So it
-is ordered with theirs, and memory can be used again as soon as its last use has been queued.
+is ordered with theirs.
 """
 
 from __future__ import annotations
 
+import ctypes
 import functools
-import warnings
+import re
+import threading
 import weakref
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from passlab.backends.cuda import toolchain
 from passlab.backends.cuda.device import Block, Device, Launch
+from passlab.backends.cuda.driver import LEGACY_STREAM, Driver
+from passlab.backends.cuda.pool import Pool
 from passlab.backends.cuda.source import Source
-from passlab.core.errors import Error, LimitError
+from passlab.core.errors import Error
 
 if TYPE_CHECKING:
     from passlab.backends.cuda.arrays import DeviceArray
 
-LEGACY_STREAM = 1  # its handle in CUDA, and its number in `__cuda_array_interface__` and DLPack
-GRAIN = 512  # bytes; blocks that round up to the same size can stand in for each other
-MOST_SPARE_BYTES = 4 << 30
-MOST_KERNELS = 1024
-OUT_OF_MEMORY = 2  # CUDA_ERROR_OUT_OF_MEMORY
+MOST_KERNELS = 1024  # that stay loaded when no program holds them
+STAGED_BYTES = 64 << 10  # the driver takes this much from ordinary memory without waiting for the GPU
+NON_BLOCKING, UNTIMED, RELAXED_CAPTURE = 1, 2, 2  # flags of a stream, an event and a capture
 
 
 @functools.cache
@@ -36,152 +36,141 @@ def gpu() -> Gpu:
     """The GPU that is current when it is first needed."""
     if reason := toolchain.why_no_gpu():
         raise Error(f'target="cuda" cannot run here, as {reason}. With simulate=True, its kernels run on the CPU.')
-    return Gpu(toolchain.intrinsics().cuda)
+    from cuda.bindings import driver
+
+    return Gpu(Driver(driver))
+
+
+class LoadedKernel:
+    """Call it with the address of each parameter."""
+
+    def __init__(self, driver: Driver, source: Source, ptx: str) -> None:
+        module = driver.cuModuleLoadData(ptx.encode() + b"\0")
+        weakref.finalize(self, driver.bindings.cuModuleUnload, module).atexit = False
+        function = driver.cuModuleGetFunction(module, re.findall(r"\.entry ([\w$]+)", ptx)[0].encode())
+        self._launch = functools.partial(driver.cuLaunchKernel, function, source.blocks, 1, 1, source.threads, 1, 1, 0)
+        # The driver takes a pointer to each argument.
+        words = ctypes.c_uint64 * len(source.parameters)
+        self._arguments, self._lock = words(), threading.Lock()
+        self._pointers = words(*(ctypes.addressof(self._arguments) + 8 * at for at in range(len(source.parameters))))
+
+    def __call__(self, addresses: Sequence[int], stream: Any = LEGACY_STREAM) -> None:
+        with self._lock:
+            self._arguments[:] = addresses
+            self._launch(stream, ctypes.addressof(self._pointers), 0)
 
 
 class Gpu(Device):
-    def __init__(self, cuda: Any) -> None:
-        self.cuda, self.number = cuda, int(cuda.get_current_device().id)
-        # Allocating and freeing wait for the GPU, so blocks are kept for later calls. Any thread may hand one back.
-        self._spare: dict[int, deque[Any]] = defaultdict(deque)
-        self._kernel = functools.lru_cache(MOST_KERNELS)(self._compile)
-        self._configured = functools.lru_cache(MOST_KERNELS)(self._configure)
+    def __init__(self, driver: Driver) -> None:
+        self.driver, self.pool = driver, Pool(driver)
+        driver.cuInit(0)
+        self.number = int(driver.cuCtxGetDevice()) if int(driver.cuCtxGetCurrent()) else 0
+        self._context = int(driver.cuDevicePrimaryCtxRetain(self.number))
+        self.capability = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
+        self._loaded = functools.lru_cache(MOST_KERNELS)(self._load)
+        self._attach()
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(self.driver.bindings.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(self.driver.cuDeviceGetAttribute(attribute, self.number))
+
+    def _attach(self) -> None:
+        """Give a new thread its context."""
+        if not (current := int(self.driver.cuCtxGetCurrent())):
+            self.driver.cuCtxSetCurrent(self._context)
+        elif current != self._context:
+            other = int(self.driver.cuCtxGetDevice())
+            raise Error(f"passlab runs in the primary context of GPU {self.number}, but one of GPU {other} is current")
 
     def allocate(self, size: int) -> Block:
-        size += -size % GRAIN if size else GRAIN
-        spare = self._spare[size]
-        try:
-            array, address = spare.pop()
-        except IndexError:
-            array = self._new_array(size)
-            address = array.__cuda_array_interface__["data"][0]
-        block = Block(address, array)
-        weakref.finalize(block, spare.append, (array, address)).atexit = False
-        return block
-
-    def _new_array(self, size: int) -> Any:
-        if sum(each * len(arrays) for each, arrays in list(self._spare.items())) > MOST_SPARE_BYTES:
-            self.release()
-        for is_last_try in (False, True):
-            try:
-                return self.cuda.device_array(size, np.uint8)
-            except Exception as error:
-                if getattr(error, "code", None) != OUT_OF_MEMORY:
-                    raise
-                if is_last_try:
-                    raise LimitError(f"the GPU has no room for {size / 2**30:,.2f} GiB more") from None
-                self.release()
-
-    def release(self) -> None:
-        """Free the blocks that are not in use."""
-        self.synchronize()
-        for arrays in list(self._spare.values()):
-            arrays.clear()
-
-    def _bytes_at(self, address: int, size: int) -> Any:
-        interface = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 3}
-        return self.cuda.from_cuda_array_interface(interface)
+        return self.pool.allocate(size)
 
     def upload(self, address: int, data: np.ndarray) -> None:
-        self._bytes_at(address, data.size).copy_to_device(data)
+        if data.size > STAGED_BYTES:
+            self.driver.cuMemcpyHtoD(address, data.ctypes.data, data.size)
+        else:  # from a copy, since the driver would read pinned memory only later
+            data = data.copy()
+            self.driver.cuMemcpyHtoDAsync(address, data.ctypes.data, data.size, LEGACY_STREAM)
 
     def download(self, address: int, data: np.ndarray) -> None:
-        self._bytes_at(address, data.size).copy_to_host(data)
+        self.driver.cuMemcpyDtoH(data.ctypes.data, address, data.size)
 
     def copy(self, source: int, target: int, size: int) -> None:
-        self._bytes_at(target, size).copy_to_device(self._bytes_at(source, size))
+        self.driver.cuMemcpyDtoDAsync(target, source, size, LEGACY_STREAM)
 
-    def _compile(self, source: Source) -> Any:
-        """Without link-time optimisation, so that what runs is the PTX that the debugger shows."""
-        function, signature = toolchain.python_function(source)
-        return self.cuda.jit(signature, launch_bounds=source.threads, lto=False)(function)
+    def load(self, source: Source) -> LoadedKernel:
+        return self._loaded(source)
 
-    def _configure(self, source: Source, stream: Any = 0) -> Callable[..., None]:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*Grid size.*")
-            launcher: Callable[..., None] = self._kernel(source)[source.blocks, source.threads, stream]
-        return launcher
-
-    def launch(self, source: Source, addresses: Sequence[int]) -> None:
-        self._configured(source)(*addresses)
+    def _load(self, source: Source) -> LoadedKernel:
+        return LoadedKernel(self.driver, source, toolchain.ptx(source, "sm_{}{}".format(*self.capability)))
 
     def synchronize(self) -> None:
-        self.cuda.synchronize()
+        self._attach()
+        self.driver.cuCtxSynchronize()
 
     def order(self, first: int, then: int) -> None:
         """Make one stream's later work wait for another's so far."""
-        event = self.cuda.event(timing=False)
-        event.record(self.cuda.external_stream(first))
-        event.wait(self.cuda.external_stream(then))
+        self._attach()
+        event = self.driver.cuEventCreate(UNTIMED)
+        self.driver.cuEventRecord(event, first)
+        self.driver.cuStreamWaitEvent(then, event, 0)
+        self.driver.cuEventDestroy(event)
 
-    @contextmanager
-    def using(self, arrays: Sequence[DeviceArray]) -> Iterator[None]:
-        """An array's stream may still be writing it before the call, and may write it again right after."""
-        if (current := int(self.cuda.get_current_device().id)) != self.number:  # this gives a new thread its context
-            raise Error(f"passlab runs on GPU {self.number}, but GPU {current} is current")
+    def begin(self, arrays: Sequence[DeviceArray]) -> Collection[int]:
+        self._attach()
+        streams = set()
         for array in arrays:
             if array.device_number not in (None, self.number):
                 raise Error(f"passlab runs on GPU {self.number}, but an argument is on GPU {array.device_number}")
-        streams = {array.stream for array in arrays} - {LEGACY_STREAM}
+            if array.stream != LEGACY_STREAM:
+                streams.add(array.stream)
         for stream in streams:
             self.order(stream, LEGACY_STREAM)
-        try:
-            yield
-        finally:
-            for stream in streams:
-                self.order(LEGACY_STREAM, stream)
+        return streams
+
+    def end(self, streams: Collection[int]) -> None:
+        for stream in streams:
+            self.order(LEGACY_STREAM, stream)
 
     def peak_bandwidth(self) -> float:
         """In bytes a second, from the memory's clock in kHz, both of whose edges move data."""
-        device = self.cuda.get_current_device()
-        return float(2e3 * device.MEMORY_CLOCK_RATE * device.GLOBAL_MEMORY_BUS_WIDTH / 8)
+        return 2e3 * self._attribute("MEMORY_CLOCK_RATE") * self._attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8
 
     def peak_flops(self) -> float:
         """In float32, without tensor cores."""
-        device = self.cuda.get_current_device()
-        lanes = 64 if tuple(device.compute_capability) <= (8, 0) else 128
-        return float(2e3 * device.CLOCK_RATE * device.MULTIPROCESSOR_COUNT * lanes)
+        lanes = 64 if self.capability <= (8, 0) else 128
+        return 2e3 * self._attribute("CLOCK_RATE") * self._attribute("MULTIPROCESSOR_COUNT") * lanes
 
     def stopwatch(self, work: Callable[[], None]) -> Callable[[], float]:
         """Queue the work between two events. Gives a function that waits for it, and says how many seconds it took."""
-        start, end = self.cuda.event(), self.cuda.event()
-        start.record()
-        work()
-        end.record()
+        self._attach()
+        driver = self.driver
+        start, end = driver.cuEventCreate(0), driver.cuEventCreate(0)
 
         def seconds() -> float:
-            end.synchronize()
-            return float(start.elapsed_time(end)) / 1000
+            driver.cuEventSynchronize(end)
+            return float(driver.cuEventElapsedTime(start, end)) / 1000
 
+        for event in (start, end):
+            weakref.finalize(seconds, driver.bindings.cuEventDestroy, event).atexit = False
+        driver.cuEventRecord(start, LEGACY_STREAM)
+        work()
+        driver.cuEventRecord(end, LEGACY_STREAM)
         return seconds
 
-    def recorded(self, launches: Sequence[Launch]) -> Callable[[], None] | None:
-        """The launches as one CUDA graph. numba-cuda has no calls for graphs, so these are the driver's."""
-        from cuda.bindings import driver
-
-        def checked(result: Sequence[Any]) -> Any:
-            if result[0] != driver.CUresult.CUDA_SUCCESS:
-                raise Error(repr(result[0]))
-            return result[-1]
-
-        stream = self.cuda.stream()
-        launchers = [(self._configure(source, stream), addresses) for source, addresses in launches]
+    def recorded(self, launches: Sequence[Launch]) -> Callable[[], None]:
+        """The launches as one CUDA graph, which is good for as long as their kernels live."""
+        driver = self.driver
+        stream = driver.cuStreamCreate(NON_BLOCKING)
+        driver.cuStreamBeginCapture(stream, driver.bindings.CUstreamCaptureMode(RELAXED_CAPTURE))
         try:
-            checked(driver.cuStreamBeginCapture(int(stream), driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
-            try:
-                for launcher, addresses in launchers:
-                    launcher(*addresses)
-            finally:
-                graph = checked(driver.cuStreamEndCapture(int(stream)))
-            executable = checked(driver.cuGraphInstantiate(graph, 0))
-            checked(driver.cuGraphDestroy(graph))
-        except Exception as error:  # nothing has run, and the plain launches still work
-            warnings.warn(f"no CUDA graph could be made, so kernels are launched one by one: {error}", stacklevel=2)
-            return None
-
-        def replay() -> None:
-            checked(driver.cuGraphLaunch(executable, 0))
-
-        replay.kernels = launchers  # type: ignore[attr-defined]  # the graph needs their code to stay loaded
-        weakref.finalize(replay, driver.cuGraphExecDestroy, executable).atexit = False
+            for kernel, addresses in launches:
+                kernel(addresses, stream)
+        finally:
+            graph = driver.cuStreamEndCapture(stream)
+            driver.cuStreamDestroy(stream)
+        executable = driver.cuGraphInstantiate(graph, 0)
+        driver.cuGraphDestroy(graph)
+        replay = functools.partial(driver.cuGraphLaunch, executable, LEGACY_STREAM)
+        weakref.finalize(replay, driver.bindings.cuGraphExecDestroy, executable).atexit = False
         return replay

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from passlab.backends.cuda.device import Block, Device
+from passlab.backends.cuda.device import Block, Device, Loaded
 from passlab.backends.cuda.source import HEADER, Source
 from passlab.core import numerics
 from passlab.core.errors import KernelFault
@@ -49,7 +49,10 @@ class Simulator(Device):
     def copy(self, source: int, target: int, size: int) -> None:
         self.upload(target, memory_at(source, size))
 
-    def launch(self, source: Source, addresses: Sequence[int]) -> None:
+    def load(self, source: Source) -> Loaded:
+        return functools.partial(self._launch, source)
+
+    def _launch(self, source: Source, addresses: Sequence[int]) -> None:
         memories = {
             each.name: Memory(each.name, memory_at(address, each.type.nbytes).view(each.type.dtype), each.is_written)
             for each, address in zip(source.parameters, addresses, strict=True)

@@ -6,13 +6,11 @@ It waits for the device only where it must see a value: at a branch, a loop's te
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from passlab.backends.cuda.device import Device, as_bytes
-from passlab.backends.cuda.kernels import Kernel
-from passlab.backends.cuda.source import Source
+from passlab.backends.cuda.layout import NAMING, STATUS, Bound, Layout
 from passlab.core.buffers import OUT, Buffers
 from passlab.core.errors import UnsupportedError
 from passlab.core.evaluate import Machine
@@ -20,11 +18,7 @@ from passlab.core.ir import Instruction, Region
 from passlab.core.ops.buffers import run_invoke
 from passlab.core.types import Type
 
-if TYPE_CHECKING:
-    from passlab.backends.cuda.executable import Layout
-
-Launcher = Callable[[Kernel, Source, tuple[int, ...]], None]
-NAMING = frozenset({"alloc", "dealloc", "view", "constant", "external", "weight"})  # their memory has its place already
+Launcher = Callable[[Bound, list[int]], None]
 
 
 def upload(device: Device, address: int, array: np.ndarray) -> None:
@@ -41,12 +35,10 @@ def download(device: Device, address: int, type: Type) -> np.ndarray:
 
 class Call:
     def __init__(
-        self, device: Device, layout: Layout, roots: dict[int, int], arena: int, launcher: Launcher, seed: int | None
+        self, device: Device, layout: Layout, roots: dict[int, int], launcher: Launcher, seed: int | None
     ) -> None:
-        self.device, self.layout, self.launcher, self.seed = device, layout, launcher, seed
+        self.device, self.layout, self.roots, self.launcher, self.seed = device, layout, roots, launcher, seed
         self.buffers: Buffers = layout.buffers
-        self.roots = {root: arena + offset for root, offset in layout.offsets.items()} | roots
-        self.scratch, self.status = arena + layout.scratch, arena + layout.status
         self.is_unchecked = False  # whether a kernel that checks indices has run since the flags were read
         self.random: Machine | None = None
 
@@ -63,7 +55,7 @@ class Call:
 
     def raise_if_failed(self) -> None:
         if self.is_unchecked:
-            flags, self.is_unchecked = download(self.device, self.status, self.layout.status_type), False
+            flags, self.is_unchecked = download(self.device, self.roots[STATUS], self.layout.status_type), False
             if flags.any():
                 raise self.layout.checking[flags.argmax()].failure()
 
@@ -76,18 +68,23 @@ class Call:
             source = aside.address
         self.device.copy(source, target, size)
 
+    def bring_home(self, homes: dict[int, int]) -> None:
+        """After a swap, a result may be in another's memory. So those that have moved are all set aside first."""
+        sizes = {root: self.buffers.spans[root].bytes for root, home in homes.items() if self.roots[root] != home}
+        asides = {root: self.device.allocate(size) for root, size in sizes.items()}
+        for root, size in sizes.items():
+            self.copy(self.roots[root], asides[root].address, size)
+        for root, size in sizes.items():
+            self.copy(asides[root].address, homes[root], size)
+
     def _read(self, id: int) -> np.ndarray:
         self.raise_if_failed()
         return download(self.device, self.address(id), self.layout.type_of(id))
 
     def _launch(self, launch: Instruction) -> None:
-        kernel = self.layout.kernel_of(launch)
-        places = dict(zip(launch.regions[0].parameter_ids, map(self.address, launch.args), strict=True))
-        places |= {id: self.scratch + offset for id, offset in kernel.scratch.items()}
-        for grid in kernel.grids:
-            status = [self.status + 4 * self.layout.checking.index(kernel)] if grid.can_fail else []
-            self.is_unchecked |= grid.can_fail
-            self.launcher(kernel, grid.source, (*map(places.__getitem__, grid.buffers), *status))
+        for bound in self.layout.grids_of(launch):
+            self.is_unchecked |= bound.grid.can_fail
+            self.launcher(bound, [self.roots[root] + offset for root, offset in bound.places])
 
     def _copy(self, copy: Instruction) -> None:
         source, target = copy.args
