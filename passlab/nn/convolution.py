@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from passlab.core import ops
 from passlab.core.composite import composite
+from passlab.core.numerics import is_inexact
 from passlab.core.op import require
 from passlab.core.ops.linear import Pads
 from passlab.core.ops.promotion import common_dtype
@@ -61,6 +62,8 @@ def _convolve(
 ) -> Tensor:
     require(x.ndim == w.ndim >= 3, f"images and filters need the same number of axes, at least 3: {x.type}, {w.type}")
     dtype, rank = common_dtype(x, w), x.ndim - 2
+    if bias is not None and is_inexact(bias.dtype):
+        require(is_inexact(dtype), f"a convolution of integers cannot take a bias of {bias.dtype}")
     y = build(
         x.astype(dtype),
         w.astype(dtype),

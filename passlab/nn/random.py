@@ -31,8 +31,13 @@ def _fractions(key: Tensor, shape: Shape, dtype: DType, first: int = 0) -> Tenso
 @composite(name="random_uniform")
 def _uniform(key: Tensor, *, shape: Shape, dtype: DType, low: float, high: float) -> Tensor:
     """Numbers that are spread evenly from `low` up to, but not including, `high`."""
-    require(-math.inf < low <= high < math.inf, f"there is no range from {low} to {high}")
-    drawn = (_fractions(key, shape, dtype) * (high - low) + low).astype(dtype)
+    fractions = _fractions(key, shape, dtype)
+    largest = float(float_info(dtype).max)
+    require(-largest <= low <= high <= largest, f"{dtype} has no range from {low} to {high}")
+    if high - low <= largest:
+        drawn = (fractions * (high - low) + low).astype(dtype)
+    else:  # the width itself would overflow
+        drawn = (fractions * high + (1 - fractions) * low).astype(dtype)
     # Rounding can reach `high` itself.
     return np.minimum(drawn, np.nextafter(dtype.type(high), dtype.type(low)))
 

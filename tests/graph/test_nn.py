@@ -239,6 +239,13 @@ def test_draws_have_their_distributions():
     assert (bell.mean(), bell.std(), (abs(bell - 5) < 2).mean()) == pytest.approx((5, 2, 0.6827), rel=0.02)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_uniform_draws_fill_a_range_whose_width_overflows(dtype):
+    end = float(np.finfo(dtype).max)
+    drawn = nn.random_uniform(4000, dtype, low=-end, high=end, seed=1).astype(float) / end
+    assert np.abs(np.histogram(drawn, 4, (-1, 1))[0] - 1000).max() < 120
+
+
 def test_a_weight_lasts_from_call_to_call():
     total = nn.Weight(np.zeros(2), "total")
 
@@ -277,6 +284,8 @@ IMAGE = np.ones((1, 2, 4, 4), np.float32)
         (lambda: nn.batch_norm_training(IMAGE, np.ones(3), np.ones(2)), "the 2 elements of axis 1"),
         (lambda: nn.cross_entropy(IMAGE[0, 0], [1, 2]), "each of the 4 examples"),
         (lambda: nn.random_uniform(3, low=1, high=0), "no range"),
+        (lambda: nn.random_uniform(3, np.float16, high=1e6), "float16 has no range"),
+        (lambda: nn.conv(np.ones((1, 1, 2), int), np.ones((1, 1, 1), int), np.array([0.5])), "a bias of float64"),
         (lambda: nn.Weight(np.zeros(2), "w").write(np.zeros(3)), "cannot hold"),
         (lambda: pl.trace(lambda: nn.Weight(0, "w").read() + nn.Weight(1, "w").read()), "both named w"),
     ],

@@ -116,6 +116,11 @@ def test_complex_formulas(ufunc, dtype):
     assert ulp_error(got, wanted)[np.isfinite(wanted)].max() <= (0 if got.dtype == bool else 8)
 
 
+def test_the_sign_of_a_complex_number_with_one_infinite_part():
+    z = np.complex64([complex(np.inf, -1), complex(2, -np.inf), complex(-np.inf, np.nan)])
+    assert legalized(np.sign, z).tolist() == [1, -1j, -1]
+
+
 @pytest.mark.parametrize("ufunc", UNARY, ids=lambda ufunc: ufunc.__name__)
 @np.errstate(all="ignore")
 def test_complex_formulas_on_extreme_values(ufunc):

@@ -79,7 +79,9 @@ def reciprocal(x: Value) -> Value:
 @exact
 def sign(x: Value) -> Value:
     if x.dtype.kind == "c":
-        return where(x == 0, 0, make_complex(real(x) / abs(x), imag(x) / abs(x)))
+        size, on_axis = abs(x), isinf(real(x)) ^ isinf(imag(x))  # one infinite part decides the direction
+        parts = (where(on_axis, where(isinf(part), sign(part), 0), part / size) for part in (real(x), imag(x)))
+        return where(x == 0, 0, make_complex(*parts))
     if x.dtype.kind in "iu":
         return convert(x > 0, x.dtype) - convert(x < 0, x.dtype)
     return where(x > 0, 1, where(x < 0, -1, abs(x)))

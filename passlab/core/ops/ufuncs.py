@@ -87,7 +87,7 @@ def _compare_by_range(ufunc: np.ufunc, operands: tuple[Any, ...], dtypes: tuple[
     """NumPy compares integers exactly, even where no dtype holds both sides. Gives nothing where one does."""
     for operand, dtype in zip(operands, dtypes, strict=False):
         if type(operand) is int and not np.iinfo(dtype).min <= operand <= np.iinfo(dtype).max:
-            answer = ufunc(*[np.sign(float(each)) if each is operand else 0 for each in operands])
+            answer = ufunc(*[(1 if each > 0 else -1) if each is operand else 0 for each in operands])
             return (full(common_shape(operands), answer, bool),)
     if dtypes[0] != np.int64 and any(
         isinstance(each, Value) and each.weak and each.dtype.kind == "i" for each in operands
