@@ -9,13 +9,14 @@ from typing import NamedTuple
 from passlab.core.index import Index, Ranges
 
 Guard = tuple[Index, int]  # 0 <= index < size
+Guards = tuple[Guard, ...]
 
 
 class Facts(NamedTuple):
     """The ranges of the variables, and the guards that are known to hold."""
 
     ranges: Ranges
-    guards: tuple[Guard, ...] = ()
+    guards: Guards = ()
 
     def over(self, axes: Iterable[tuple[str, int]]) -> Facts:
         return Facts({**self.ranges, **dict(axes)}, self.guards)
@@ -37,10 +38,10 @@ class Facts(NamedTuple):
         low, high = self.bounds(index)
         return low >= 0 and high < size
 
-    def unproved(self, guards: Iterable[Guard]) -> tuple[Guard, ...]:
+    def unproved(self, guards: Iterable[Guard]) -> Guards:
         return tuple(dict.fromkeys(guard for guard in guards if not self.prove(*guard)))
 
-    def needed(self, at: Index, size: int, guards: Sequence[Guard]) -> tuple[Guard, ...]:
+    def needed(self, at: Index, size: int, guards: Sequence[Guard]) -> Guards:
         """The guards that an access must test, with one for the ends of its buffer unless the others imply that."""
         needed = self.unproved(guards)
         if self.given(guards).prove(at, size):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from passlab.core.ir import Instruction, Location, Module, Region
+from passlab.core.ir import Instruction, Location, Module, Region, check_is_module
 from passlab.core.op import OPS
 from passlab.core.types import Type
 
@@ -104,6 +104,7 @@ class Lifetime(NamedTuple):
 
 def lifetimes(module: Module) -> list[Lifetime]:
     """The module's allocations, in order. Buffers that swap hold their memory until the last of them is freed."""
+    check_is_module(module, "pl.lifetimes")
     buffers = Buffers(module.body)
     allocs: list[tuple[int, Instruction]] = []
     ends: dict[int, int] = {}
@@ -138,5 +139,6 @@ def lifetimes(module: Module) -> list[Lifetime]:
 
 def arena_bytes(module: Module) -> int:
     """The size of the block of memory that holds every buffer with an offset."""
+    check_is_module(module, "pl.arena_bytes")
     allocs = (each for each in steps(module.body) if each.op == "alloc" and "offset" in each.attrs)
     return max((each.attrs["offset"] + each.types[0].nbytes for each in allocs), default=0)

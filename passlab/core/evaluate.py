@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -27,17 +29,13 @@ class Machine:
     """The state of one evaluation."""
 
     def __init__(
-        self,
-        flush_denormals: bool = False,
-        weights: Mapping[str, np.ndarray] | None = None,
-        seed: int | None = 0,
-        observer: Observer | None = None,
+        self, flush_denormals: bool = False, weights: Mapping[str, np.ndarray] | None = None, seed: int | None = 0
     ) -> None:
         self.flush_denormals = flush_denormals
         self.weights = {name: array.copy() for name, array in (weights or {}).items()}
         self.seed = int.from_bytes(os.urandom(8)) if seed is None else seed
         self.draws = [0]  # how many seeds were drawn; a list, so that nested machines share the count
-        self.observer = observer
+        self.observer: Observer | None = None
         self.values: dict[int, np.ndarray] = {}
         self.types: dict[int, Type] = {}
         self.axes: dict[str, np.ndarray] = {}  # inside a kernel: each loop variable, at all of its points
@@ -61,14 +59,10 @@ class Machine:
         """The region's outputs. They may share memory with its inputs."""
         for parameter, array in zip(region.parameters, arrays, strict=True):
             self.bind(parameter, (array,))
-        last_use = {id: step for step, each in enumerate(region.body) for id in (*each.uses, *each.results)}
-        expiring: dict[int, list[int]] = {}
-        for id in {id for each in region.body for id in each.results}.difference(region.outputs):
-            expiring.setdefault(last_use[id], []).append(id)
         with np.errstate(all="ignore"):
-            for step, instruction in enumerate(region.body):
+            for instruction, expired in zip(region.body, region.expiries, strict=True):
                 self.execute(instruction)
-                for id in expiring.get(step, ()):
+                for id in expired:
                     del self.values[id]
         return tuple(self.values[output] for output in region.outputs)
 
@@ -141,31 +135,38 @@ def checked_inputs(module: Module, args: Sequence[Any], kwargs: Mapping[str, Any
     arrays = []
     for name, parameter, arg in zip(names, parameters, [*args, *map(given.get, names[len(args) :])], strict=True):
         (type,) = parameter.types
-        array = np.array(arg, None if isinstance(arg, np.ndarray | np.generic) else type.dtype, order="C")
+        array = np.array(arg, order="C") if isinstance(arg, np.ndarray | np.generic) else _from_python(name, arg, type)
         if array.shape != type.shape or array.dtype != type.dtype:
             raise Error(f"the input {name} must be {type}, but is {array.dtype}{list(array.shape)}")
         arrays.append(array)
     return arrays
 
 
+def _from_python(name: str, given: Any, type: Type) -> np.ndarray:
+    """Python's numbers and lists take the input's dtype, unless that does more than round a float."""
+    with contextlib.suppress(OverflowError, TypeError, ValueError):
+        array, exact = np.array(given, type.dtype, order="C"), np.asarray(given)
+        if exact.dtype.kind not in "OSU" and (numerics.is_inexact(type.dtype) or np.array_equal(array, exact)):
+            return array
+    raise Error(f"the input {name} must be {type}, but is {reprlib.repr(given)}")
+
+
 @standard_floats()
-def run_module(module: Module, arrays: Sequence[Any], seed: int | None = 0, observer: Observer | None = None) -> Arrays:
+def run_module(module: Module, arrays: Sequence[Any], named: Mapping[str, Any] | None = None) -> Arrays:
     """All of a module's outputs, each a fresh array. The mutable weights start afresh too."""
     token = CURRENT.set(None)  # a callback must see plain arrays, even if a rule is running this
     try:
-        machine = Machine(module.flush_denormals, module.weights, seed, observer)
-        return tuple(
-            np.array(output, order="C") for output in machine.run(module.body, *checked_inputs(module, arrays))
-        )
+        machine = Machine(module.flush_denormals, module.weights)
+        outputs = machine.run(module.body, *checked_inputs(module, arrays, named))
+        return tuple(np.array(output, order="C") for output in outputs)
     except MemoryError as error:
         raise MemoryLimitError(f"the evaluator has too little memory for {module.name}: {error}") from None
     finally:
         CURRENT.reset(token)
 
 
-@standard_floats()
 def evaluate(module: Module, /, *args: Any, **kwargs: Any) -> Any:
     """Run any snapshot on the reference interpreter. Gives one array, or a tuple of them."""
     check_is_module(module, "pl.evaluate")
-    outputs = run_module(module, checked_inputs(module, args, kwargs) if kwargs else args)
+    outputs = run_module(module, args, kwargs)
     return outputs[0] if len(outputs) == 1 else outputs

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from passlab.core.errors import Error, VerifyError
-from passlab.core.ir import NO_ATTRS, NOWHERE, Instruction, Location, Module, Node, Region, _value_class, value_in
+from passlab.core.ir import NO_ATTRS, NOWHERE, Instruction, Location, Module, Node, Region, value_class, value_in
 from passlab.core.literal import Literal
 from passlab.core.op import OPS, as_declared, define
 from passlab.core.types import Type, tensor
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from passlab.core.value import Value
 
 CURRENT: ContextVar[Graph | None] = ContextVar("graph", default=None)
+_ESCAPED = "a traced value was used outside the trace or the rewrite that made it"
 
 define("parameter", as_declared, declared=True, doc="An input of a module or a region.")
 define("constant", lambda *, value: value.type, lambda *, value: value.array, doc="An array that never changes.")
@@ -56,24 +57,25 @@ class Graph:
     def id_of(self, value: Value) -> int:
         """The id under which this graph knows a value."""
         if getattr(value, "graph", None) is not self:
-            if not isinstance(value, _value_class()):
+            if not isinstance(value, value_class()):
                 raise Error(f"expected a traced value, but got {type(value).__name__}")
-            raise Error("a traced value was used outside the trace or the rewrite that made it")
+            raise Error(_ESCAPED)
         return value.id
 
     def new_ids(self, count: int) -> tuple[int, ...]:
+        first = self.next_id
         self.next_id += count
-        return tuple(range(self.next_id - count, self.next_id))
+        return (first,) if count == 1 else tuple(range(first, self.next_id))
 
     def append(self, instruction: Instruction) -> tuple[Value, ...]:
         """Add an instruction as it is, unchecked."""
         self.body.append(instruction)
-        return self._declare(instruction)
+        self._declare(instruction)
+        return Node(self, instruction).results
 
-    def _declare(self, instruction: Instruction) -> tuple[Value, ...]:
+    def _declare(self, instruction: Instruction) -> None:
         for result in instruction.results:
             self.definitions[result] = instruction
-        return Node(self, instruction).results
 
     def add(
         self,
@@ -102,7 +104,8 @@ class Graph:
         self.parameters.append(instruction)
         if name is not None:
             self.names[instruction.results[0]] = name
-        return self._declare(instruction)[0]
+        self._declare(instruction)
+        return Node(self, instruction).result
 
     def region(self, types: Iterable[Type], build: Callable[..., Any]) -> Region:
         """The region that `build(*parameters)` makes. It returns the outputs: a value, a sequence or `None`."""
@@ -130,18 +133,17 @@ class Graph:
         self, instruction: Instruction, ids: dict[int, int], moves: Mapping[Location, Location] = {}
     ) -> Instruction:
         """A copy with new ids, which are added to `ids`. Operands go through that, and locations through `moves`."""
+        op, old_args, old_results, types, attrs, old_regions, location = instruction
         regions = []
-        for region in instruction.regions:
+        for region in old_regions:
             parameters = tuple(self.copied(each, ids, moves) for each in region.parameters)
             body = tuple(self.copied(each, ids, moves) for each in region.body)
-            regions.append(Region(parameters, body, tuple(ids.get(o, o) for o in region.outputs), region.output_types))
-        args = tuple(ids.get(arg, arg) for arg in instruction.args)
-        results = self.new_ids(len(instruction.results))
-        ids.update(zip(instruction.results, results, strict=True))
-        location = (
-            self.here() if instruction.location == NOWHERE else moves.get(instruction.location, instruction.location)
-        )
-        copy = instruction._replace(args=args, results=results, regions=tuple(regions), location=location)
+            outputs = tuple(ids.get(output, output) for output in region.outputs)
+            regions.append(Region(parameters, body, outputs, region.output_types))
+        args, results = tuple([ids.get(arg, arg) for arg in old_args]), self.new_ids(len(old_results))
+        ids.update(zip(old_results, results, strict=True))
+        location = self.here() if location == NOWHERE else moves.get(location, location)
+        copy = Instruction(op, args, results, types, attrs, tuple(regions), location)
         self._declare(copy)
         return copy
 
@@ -156,7 +158,7 @@ def as_values(outputs: Any) -> tuple[Value, ...]:
 def current_graph() -> Graph:
     graph = CURRENT.get()
     if graph is None:
-        raise Error("a traced value was used outside the trace or the rewrite that made it")
+        raise Error(_ESCAPED)
     return graph
 
 

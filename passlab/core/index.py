@@ -212,13 +212,8 @@ class Index:
                 continue
             quotient = atom.operand.divided(atom.divisor, ranges)
             outer = factor * atom.divisor
-            if (
-                quotient.terms
-                and all(
-                    self.terms.get(each) == outer * k for each, k in quotient.terms.items() if not isinstance(each, str)
-                )
-                and not quotient.is_affine
-            ):
+            divisions = [(each, k) for each, k in quotient.terms.items() if isinstance(each, Division)]
+            if divisions and all(self.terms.get(each) == outer * k for each, k in divisions):
                 joined = Index.sum([(self, 1), (Index.of(atom), -factor), (quotient, -outer), (atom.operand, factor)])
                 return joined.rejoined(ranges)
             for other, weight in self.terms.items():
@@ -309,6 +304,11 @@ def _combine_syntax(tree: ast.expr) -> Index:
             if isinstance(operator, ast.FloorDiv | ast.Mod) and right.is_constant and right.constant > 0:
                 return Index.of(Division(left, right.constant, isinstance(operator, ast.Mod)))
     raise ValueError("it may only add, subtract, and multiply or divide by a constant")
+
+
+def as_variables(dynamic: Iterable[Any]) -> dict[str, Any]:
+    """An access's dynamic operands, under the names that its indices have for them."""
+    return {f"${position}": operand for position, operand in enumerate(dynamic)}
 
 
 def linear(indices: Sequence[Index], shape: Sequence[int], ranges: Ranges) -> Index:

@@ -65,7 +65,9 @@ class Instruction(NamedTuple):
     def has_effect(self) -> bool:
         """Whether it must run even if nothing uses its results."""
         op = OPS[self.op]
-        return op.effect or (not op.isolated and any(region.has_effect for region in self.regions))
+        if op.effect or op.isolated or not self.regions:
+            return op.effect
+        return any(region.has_effect for region in self.regions)
 
     @property
     def is_pure(self) -> bool:
@@ -108,6 +110,21 @@ class Region:
         """The names of its ops, at any depth."""
         inner = (region.ops for instruction in self.body for region in instruction.regions)
         return frozenset({instruction.op for instruction in self.body}).union(*inner)
+
+    @cached_property
+    def types(self) -> frozenset[Type]:
+        """The types of its values, at any depth."""
+        inner = (region.types for instruction in self.body for region in instruction.regions)
+        return frozenset({type for each in self.parameters + self.body for type in each.types}).union(*inner)
+
+    @cached_property
+    def expiries(self) -> tuple[tuple[int, ...], ...]:
+        """For each instruction, the results of the body that nothing needs after it."""
+        last_use = {id: step for step, each in enumerate(self.body) for id in (*each.uses, *each.results)}
+        expiring: list[tuple[int, ...]] = [()] * len(self.body)
+        for id in {id for each in self.body for id in each.results}.difference(self.outputs):
+            expiring[last_use[id]] += (id,)
+        return tuple(expiring)
 
     @cached_property
     def has_effect(self) -> bool:
@@ -179,12 +196,13 @@ def _view(scope: Scope, id: int, type: Type) -> Value:
     views = getattr(scope, "views", {})
     found: Value | None = views.get(id)
     if found is None or found.type != type:
-        found = views[id] = _value_class()(scope, id, type)
+        found = views[id] = value_class()(scope, id, type)
     return found
 
 
 @cache
-def _value_class() -> type[Value]:
+def value_class() -> type[Value]:
+    """`Value`, for the modules that its own imports."""
     from passlab.core.value import Value
 
     return Value
@@ -220,12 +238,13 @@ class Node:
 
     @property
     def results(self) -> tuple[Value, ...]:
-        return tuple([_view(self.graph, id, type) for id, type in zip(*self.instruction[2:4], strict=True)])
+        ids, types = self.instruction.results, self.instruction.types
+        return tuple([_view(self.graph, id, type) for id, type in zip(ids, types, strict=True)])
 
     @property
     def result(self) -> Value:
         """Its first result, which for most ops is the only one."""
-        return self.results[0]
+        return _view(self.graph, self.instruction.results[0], self.instruction.types[0])
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Node) or self.op != other.op:
@@ -254,7 +273,6 @@ class Module:
     keep: frozenset[int] = frozenset()  # values that must not be folded, fused or removed
     weights: Mapping[str, np.ndarray] = field(default_factory=dict)  # the mutable ones, as they start
     name: str = "main"
-    edited: bool = False  # a user's pass has changed it, so it may hold ops that earlier passes had removed
 
     @cached_property
     def definitions(self) -> dict[int, Instruction]:

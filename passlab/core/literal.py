@@ -30,19 +30,21 @@ class Literal:
     A splat stores one element. A derived literal stores a recipe, and holds its bytes only while someone uses them.
     """
 
-    __slots__ = ("__weakref__", "_array", "_computed", "_depth", "_hash", "recipe", "scalar", "type")
+    __slots__ = ("__weakref__", "_array", "_bits", "_computed", "_depth", "_hash", "recipe", "scalar", "type")
 
     def __init__(self, array: np.ndarray, type: Type | None = None) -> None:
         """The array is not copied, so nothing may change it afterwards."""
         self.type = type or type_of(array)
         self.recipe: Recipe | None = None
         self.scalar: Any = None  # the element of a splat, as a NumPy scalar
+        self._bits = b""  # and as bytes
         self._array: np.ndarray | None = None
         self._computed: Any = None
         self._depth = 0
         self._hash: int | None = None
         if array.size == 1 or (array.size and _is_uniform(array)):
             self.scalar = array[(0,) * array.ndim]
+            self._bits = self.scalar.tobytes()
         else:
             self._array = array.view()
             self._array.flags.writeable = False
@@ -68,7 +70,7 @@ class Literal:
         if self._array is not None:
             return self._array
         if self.recipe is None:
-            return np.broadcast_to(self.scalar, self.type.shape)
+            return np.ndarray(self.type.shape, self.scalar.dtype, self._bits, strides=(0,) * self.type.ndim)
         array = self._computed and self._computed()
         if array is None:
             from passlab.core.evaluate import apply
@@ -88,7 +90,7 @@ class Literal:
             if self.recipe:
                 content: Any = self.recipe.op, self.recipe.operands
             else:
-                content = (self.scalar if self.is_splat else self.array.flat[:SAMPLE]).tobytes()
+                content = self._bits or self.array.flat[:SAMPLE].tobytes()
             self._hash = hash((self.type, content))
         return self._hash
 
@@ -99,8 +101,8 @@ class Literal:
             return False
         if self.recipe or other.recipe:
             return self.recipe == other.recipe
-        if self.is_splat or other.is_splat:
-            return self.is_splat and other.is_splat and self.scalar.tobytes() == other.scalar.tobytes()
+        if self._bits or other._bits:
+            return self._bits == other._bits
         return self.array.tobytes() == other.array.tobytes()
 
     def __repr__(self) -> str:

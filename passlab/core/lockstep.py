@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from passlab.core.errors import KernelFault
-from passlab.core.numerics import is_inexact
+from passlab.core.numerics import rubbish
 from passlab.core.types import Type
 
 WARP = 32
@@ -50,8 +50,7 @@ class Wave:
         self.stamps = self.block << _BLOCK_SHIFT | self.thread
 
     def shared(self, name: str, type: Type) -> Memory:
-        rubbish = np.full((self.shape[0], type.size), np.nan if is_inexact(type.dtype) else 0x55, type.dtype)
-        return Memory(name, rubbish, is_written=True, is_shared=True)
+        return Memory(name, rubbish((self.shape[0], type.size), type.dtype), is_written=True, is_shared=True)
 
     def load(self, memory: Memory, at: Any, count: int, active: Any) -> list[np.ndarray]:
         """`count` neighbouring elements, which are 0 for a thread that takes no part."""

@@ -5,6 +5,7 @@ A ULP is the gap between a float and the next one of its dtype.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,11 @@ def accumulator_dtype(dtype: DTypeLike) -> np.dtype:
     """The dtype in which compiled code sums: float32 for the narrow floats."""
     dtype = np.dtype(dtype)
     return np.dtype(np.float32) if is_narrow_float(dtype) else dtype
+
+
+def rubbish(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+    """What the evaluator holds in memory that nothing has written. NaN makes a read of it show."""
+    return np.full(shape, np.nan if is_inexact(dtype) else 0x55, dtype)
 
 
 def widen(array: ArrayLike) -> NDArray[Any]:

@@ -76,7 +76,10 @@ def as_declared(*operands: Type, types: tuple[Type, ...], **attrs: Any) -> tuple
     return types
 
 
-def require(condition: object, message: str) -> None:
-    """For type rules. The verifier adds the op and its place to the message."""
+def require(condition: object, message: str, *parts: object) -> None:
+    """For type rules. The verifier adds the op and its place to the message.
+
+    `parts` fill the message's braces. That happens only on failure, as types, dtypes and indices are slow to spell.
+    """
     if not condition:
-        raise VerifyError(message)
+        raise VerifyError(message.format(*parts) if parts else message)

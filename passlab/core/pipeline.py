@@ -7,6 +7,7 @@ import difflib
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from passlab.core.errors import Error, PassError, VerifyError
@@ -28,11 +29,11 @@ class Pass:
     required: bool = False  # no code can be emitted without it. It does nothing where its work is already done.
     produces: str | None = None  # the level of its result, if that is a new one
     after: tuple[str, ...] = ()  # passes that must come first, if they are there at all
-    needs: tuple[Pass, ...] = ()  # required passes that it runs again first, if a user's pass may have undone them
+    needs: tuple[Pass, ...] = ()  # required passes that it runs again first, as a user's pass may have undone them
     options: Mapping[str, Any] = field(default_factory=dict)
     stock: bool = True  # what any other pass gives is always verified
 
-    @property
+    @cached_property
     def doc(self) -> str:
         """Its help: the docstring of its function, or else of its file."""
         own = inspect.getdoc(self.function)
@@ -42,7 +43,7 @@ class Pass:
     def rules(self) -> tuple[Rule, ...]:
         return getattr(self.function, "rules", ())
 
-    @property
+    @cached_property
     def defaults(self) -> Mapping[str, Any]:
         """Its options, with their default values."""
         return getattr(self.function, "options", None) or keyword_options(self.function)
@@ -52,7 +53,7 @@ class Pass:
         listener = listener or Listener(recording=False)
         listener.name, listener.required = self.name, self.required
         with listener, standard_floats(), time_limit(None if self.stock else listener.seconds, self.name):
-            for needed in self.needs if module.edited else ():
+            for needed in self.needs:
                 module = needed.function(module)
             result = self.function(module, **self.options)
         if not isinstance(result, Module):
@@ -60,7 +61,6 @@ class Pass:
         if not self.stock and result is not module:
             verify(result)
             _check_same_signature(self.name, module, result)
-            result = result.replace(edited=True)
         if self.produces and not listener.stopped_early and LEVELS.index(self.produces) > LEVELS.index(result.level):
             return result.replace(level=self.produces)
         return result
@@ -141,10 +141,10 @@ class Pipeline:
 
     def configure(self, name: str, /, **options: Any) -> Pipeline:
         """With these options for every pass of this name."""
-        known = self.passes[_position(name, self.names)].defaults
-        for option in options.keys() - known.keys():
-            raise Error(f"the pass {name} has no option {option!r}: it has {', '.join(known) or 'none'}")
-        if check := getattr(self.passes[self.names.index(name)].function, "check_options", None):
+        first = self.passes[_position(name, self.names)]
+        for option in options.keys() - first.defaults.keys():
+            raise Error(f"the pass {name} has no option {option!r}: it has {', '.join(first.defaults) or 'none'}")
+        if check := getattr(first.function, "check_options", None):
             check(**options)
         return self.with_passes(
             dataclasses.replace(each, options={**each.options, **options}) if each.name == name else each

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from passlab.core.errors import VerifyError
@@ -40,7 +42,6 @@ class Rebuilder(Graph):
         self.note = ""  # a rule may say here what it chose for the node in hand
         self.views: dict[int, Value] = {}
         self._aliases: dict[int, int] = {}
-        self._uses: Counter[int] | None = None
         self._dead: set[int] = set()  # the first results of orphaned nodes
         self._offered: Instruction | None = None  # the node in hand, until it is replaced
         self._mark = 0  # where the nodes built for it begin
@@ -52,7 +53,8 @@ class Rebuilder(Graph):
 
     def nodes(self, *ops: str, enter: Callable[[Instruction], bool] | None = None) -> Iterator[Node]:
         """Each node of these ops, or of all. Those inside a node's regions come before it, unless `enter` refuses."""
-        self._result = yield from self._walk(self.source.body, frozenset(ops), enter)
+        body, wanted = self.source.body, frozenset(ops)
+        self._result = (yield from self._walk(body, wanted, enter)) if _holds((body,), wanted) else body
 
     __iter__ = nodes
 
@@ -64,7 +66,7 @@ class Rebuilder(Graph):
         for parameter in region.parameters:
             definitions[parameter.results[0]] = parameter
         for instruction in region.body:
-            if instruction.regions and _holds(instruction, ops) and (enter is None or enter(instruction)):
+            if instruction.regions and _holds(instruction.regions, ops) and (enter is None or enter(instruction)):
                 self.enclosing.append(instruction)
                 regions = []
                 for inner in instruction.regions:
@@ -95,7 +97,7 @@ class Rebuilder(Graph):
         if self._dead:
             body = [each for each in body if not (each.results and each.results[0] in self._dead)]
         outputs = tuple(self._aliases.get(output, output) for output in region.outputs)
-        unchanged = len(body) == len(region.body) and all(a is b for a, b in zip(body, region.body, strict=True))
+        unchanged = len(body) == len(region.body) and all(map(operator.is_, body, region.body))
         if unchanged and outputs == region.outputs:
             return region
         return Region(region.parameters, tuple(body), outputs, region.output_types)
@@ -109,7 +111,7 @@ class Rebuilder(Graph):
 
     def use_count(self, value: Value) -> int:
         """How many operands and outputs, in the module as it now stands, are this value."""
-        return self._counts()[self.id_of(value)]
+        return self._uses[self.id_of(value)]
 
     def replace(
         self,
@@ -141,7 +143,7 @@ class Rebuilder(Graph):
             redefined.update(fresh.values())
         if not self._may_change(node, rule):
             return False
-        inherited: dict[int, int] = {}
+        inherited: dict[int, int] = {}  # from the id of a new node's result to the old id that it takes over
         for old_id, new_id in zip(old.results, ids, strict=True):
             if new_id in redefined and new_id >= self.source.next_id and old_id not in redefined:
                 inherited.setdefault(new_id, old_id)
@@ -225,11 +227,10 @@ class Rebuilder(Graph):
     def _commit(self, old: Instruction, built: list[Instruction], replacements: tuple[int, ...]) -> None:
         self.body[self._mark :] = built
         self._offered = None
-        uses = self._counts()
         for old_id, new_id in zip(old.results, replacements, strict=False):
             if new_id != old_id:
                 self._aliases[old_id] = new_id
-                self._count([new_id] * uses.pop(old_id, 0), +1)
+                self._count([new_id] * self._uses.pop(old_id, 0), +1)
                 if old_id in self.keep:
                     self.keep.add(new_id)
         self._adopt(built, replacements)
@@ -237,10 +238,9 @@ class Rebuilder(Graph):
 
     def _adopt(self, built: list[Instruction], needed: Collection[int] = ()) -> None:
         """Count the uses that new nodes make, and orphan those that are not needed."""
-        uses = self._counts()
+        uses = self._uses
         for instruction in built:
-            for result in instruction.results:
-                self.definitions[result] = instruction
+            self._declare(instruction)
             self._count(instruction.uses, +1)
         for instruction in reversed(built):
             unused = instruction.results and not any(uses[each] or each in needed for each in instruction.results)
@@ -248,14 +248,14 @@ class Rebuilder(Graph):
                 self._dead.add(instruction.results[0])
                 self._count(instruction.uses, -1)
 
-    def _counts(self) -> Counter[int]:
-        if self._uses is None:
-            self._uses = Counter([*self.source.body.all_uses(), *self.source.keep])
-        return self._uses
+    @cached_property
+    def _uses(self) -> Counter[int]:
+        """How often each value is used, in the module as it now stands."""
+        return Counter([*self.source.body.all_uses(), *self.source.keep])
 
     def _count(self, ids: Sequence[int], change: int) -> None:
         """Add or take away uses. A node that loses its last one is an orphan, until it is used again."""
-        uses, pending = self._counts(), list(ids)
+        uses, pending = self._uses, list(ids)
         while pending:
             id = pending.pop()
             uses[id] += change
@@ -274,8 +274,8 @@ class Rebuilder(Graph):
             pending += producer.uses
 
 
-def _holds(instruction: Instruction, ops: frozenset[str]) -> bool:
-    return not ops or any(not ops.isdisjoint(region.ops) for region in instruction.regions)
+def _holds(regions: Sequence[Region], ops: frozenset[str]) -> bool:
+    return not ops or any(not ops.isdisjoint(region.ops) for region in regions)
 
 
 def _redefined(instruction: Instruction, ids: dict[int, int]) -> Instruction:

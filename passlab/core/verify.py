@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from passlab.core.errors import Error, LimitError, VerifyError
-from passlab.core.ir import LEVELS, Instruction, Module, Node, Region
+from passlab.core.ir import LEVELS, Instruction, Module, Node, Region, check_is_module
 from passlab.core.op import OPS, require
 from passlab.core.types import Type
 
@@ -23,6 +23,7 @@ def check_size(nodes: int, depth: int) -> None:
 
 def verify(module: Module) -> None:
     """Raise a `VerifyError` that names the first node at fault, if there is one."""
+    check_is_module(module, "pl.verify")
     require(module.level in LEVELS, f"the level is one of {', '.join(LEVELS)}, not {module.level!r}")
     _Verifier(module).region(module.body, {}, ())
     for check in MODULE_CHECKS:
@@ -62,21 +63,23 @@ class _Verifier:
                 del visible[result]
 
     def instruction(self, instruction: Instruction, visible: dict[int, Type], enclosing: tuple[str, ...]) -> None:
-        require(instruction.op in OPS, f"there is no op {instruction.op!r}")
+        require(instruction.op in OPS, "there is no op {!r}", instruction.op)
         op = OPS[instruction.op]
-        require(not op.within or not set(op.within).isdisjoint(enclosing), f"it belongs in a {' or '.join(op.within)}")
+        if op.within and set(op.within).isdisjoint(enclosing):
+            raise VerifyError(f"it belongs in a {' or '.join(op.within)}")
         for arg in instruction.args:
-            require(arg in visible, f"%{arg} is not defined at this point")
+            require(arg in visible, "%{} is not defined at this point", arg)
         for region in instruction.regions:
             self.region(region, {} if op.isolated else visible, (*enclosing, op.name))
         operands = [visible[arg] for arg in instruction.args]
         types = op.result_types(operands, instruction.attrs, instruction.regions, instruction.types)
-        require(types == instruction.types, f"its result is {', '.join(map(str, types)) or 'nothing'}")
-        require(len(instruction.results) == len(types), f"it has {len(types)} results")
+        if types != instruction.types:
+            raise VerifyError(f"its result is {', '.join(map(str, types)) or 'nothing'}")
+        require(len(instruction.results) == len(types), "it has {} results", len(types))
         if op.verify:
             op.verify(instruction)
         for result, type in zip(instruction.results, types, strict=True):
-            require(result not in self.defined, f"%{result} is defined twice")
-            require(0 <= result < self.module.next_id, f"%{result} is not below the module's next id")
+            require(result not in self.defined, "%{} is defined twice", result)
+            require(0 <= result < self.module.next_id, "%{} is not below the module's next id", result)
             self.defined.add(result)
             visible[result] = type

@@ -227,6 +227,7 @@ def _snapshot(language: Any, level: Any, lines: Any, vertices: Any, module: Any)
 
 def _record(kind: Any, *values: Any) -> Any:
     hints = _hints(kind)
+    values = values[: len(hints)] if kind is Module else values  # some files have a last flag, which means nothing
     require(len(values) == len(hints), f"a {kind.__name__} has {len(hints)} parts")
     record = kind(*map(checked, values, hints.values()))
     require(kind is not Instruction or len(record.results) == len(record.types), "each result needs a type")

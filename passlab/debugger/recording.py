@@ -200,7 +200,7 @@ class Recording(Report):
     def resume(self, step: StepLike, text: str) -> Recording:
         """A recording that starts from this text in place of the step's result, and runs the passes after it."""
         done, pipeline = self.step(step), self.live_pipeline("resume")
-        module = parse(text, like=done.after).replace(edited=True)
+        module = parse(text, like=done.after)
         if module.body.parameter_types != done.after.body.parameter_types:
             raise Error(f"the edited module must keep the inputs {list(done.after.body.parameter_types)}")
         rest = pipeline.passes[self.steps.index(done) + 1 :]

@@ -175,7 +175,7 @@ def test_random_programs_of_views_and_reductions(first_seed):
         ("store(%out, %v, at=[j])", "which no stage binds"),
         ("store(%out, %v, at=[$0])", "lacks an operand"),
         ("%w = add(%in, %in)", "takes values, not buffers"),
-        ("%w = load(%v, at=[0])", "needs a parameter or scratch"),
+        ("%w = load(%v, at=[0])", "needs a buffer"),
     ],
 )
 def test_the_verifier_refuses_a_bad_kernel(statement, message):

@@ -37,7 +37,7 @@ MODULE_CHECKS.append(verify_buffers)
 
 def _check_offset(offset: int, type: Type) -> None:
     require(isinstance(offset, int) and 0 <= offset <= MAX_ELEMENTS, "an offset is a number of bytes, from 0")
-    require(offset % type.dtype.itemsize == 0, f"the offset {offset} is not aligned to an element of {type}")
+    require(offset % type.dtype.itemsize == 0, "the offset {} is not aligned to an element of {}", offset, type)
 
 
 def _alloc_type(*, types: tuple[Type], offset: int = 0) -> Type:
@@ -76,9 +76,8 @@ def _launch_type(*buffers: Type, regions: tuple[Region], name: str, modes: Seque
     require(isinstance(name, str) and not region.outputs, "it has a name, and its region gives nothing")
     require(len(buffers) == len(region.parameters), "its region has one parameter for each operand")
     for buffer, parameter in zip(buffers, region.parameter_types, strict=True):
-        require(
-            (buffer.dtype, buffer.size) == (parameter.dtype, parameter.size), f"{buffer} cannot serve as {parameter}"
-        )
+        fits = (buffer.dtype, buffer.size) == (parameter.dtype, parameter.size)
+        require(fits, "{} cannot serve as {}", buffer, parameter)
     return ()
 
 
@@ -99,10 +98,9 @@ def _apply_type(*buffers: Type, regions: tuple[Region], name: str, modes: Sequen
     (region,) = regions
     _check_modes(buffers, modes)
     read, written = _by_mode(buffers, modes)
-    require(region.parameter_types == read, f"its region must take {list(read)}")
-    require(
-        region.output_types == written, f"it gives {list(region.output_types)}, but its buffers are {list(written)}"
-    )
+    require(region.parameter_types == read, "its region must take {}", list(read))
+    given = region.output_types
+    require(given == written, "it gives {}, but its buffers are {}", list(given), list(written))
     return ()
 
 

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from typing import Any
 
+import numpy as np
+
+from passlab.core.bounds import Guards
 from passlab.core.combiners import Combiner
 from passlab.core.errors import VerifyError
+from passlab.core.index import MAX_NUMBER, Index
+from passlab.core.ir import Instruction
 from passlab.core.op import require
 from passlab.core.types import Type
 
@@ -18,6 +24,22 @@ def check_ints(name: str, values: Any, count: int | None = None, least: int | No
         raise VerifyError(f"{name} must have {count} entries, but is {values}")
     if least is not None and values and min(values) < least:
         raise VerifyError(f"each entry of {name} must be at least {least}, but it is {values}")
+
+
+def check_dtype(dtype: Any) -> None:
+    require(isinstance(dtype, np.dtype), "{!r} is not a dtype", dtype)
+
+
+def check_guards(guards: Guards) -> None:
+    for index, size in guards:
+        require(isinstance(index, Index) and type(size) is int and abs(size) <= MAX_NUMBER, "a guard is (index, size)")
+
+
+def check_buffer_use(instruction: Instruction, buffers: Set[int], is_access: bool) -> None:
+    """Inside a kernel, a buffer is the first operand of an access, and is nowhere else."""
+    op, args = instruction.op, instruction.args
+    require(not is_access or args[0] in buffers, "{} needs a buffer as its first operand", op)
+    require(buffers.isdisjoint(args[is_access:]), "{} takes values, not buffers", op)
 
 
 def check_axis(axis: Any, ndim: int) -> None:
@@ -37,7 +59,7 @@ def check_scalar_of(name: str, given: Type, like: Type) -> None:
 
 
 def check_combiner(combiner: Any, x: Type, arity: int | None = None) -> None:
-    require(isinstance(combiner, Combiner), f"{combiner!r} is not a combiner")
+    require(isinstance(combiner, Combiner), "{!r} is not a combiner", combiner)
     require(arity in (None, combiner.arity), f"the combiner {combiner} has {combiner.arity} results, not {arity}")
-    require(combiner.accepts(x.dtype), f"the combiner {combiner} does not apply to {x.dtype}")
+    require(combiner.accepts(x.dtype), "the combiner {} does not apply to {}", combiner, x.dtype)
     require(not x.quant or combiner.op in ("maximum", "minimum"), f"dequantise the operand of {combiner} first")

@@ -23,8 +23,7 @@ FLAG = tensor(bool)
 
 
 def _require_types(what: str, got: tuple[Type, ...], wanted: tuple[Type, ...]) -> None:
-    if got != wanted:
-        require(False, f"{what} must be {list(wanted)}, not {list(got)}")
+    require(got == wanted, "{} must be {}, not {}", what, list(wanted), list(got))
 
 
 def _while_type(*state: Type, regions: tuple[Region, ...]) -> tuple[Type, ...]:

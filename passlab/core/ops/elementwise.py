@@ -16,6 +16,7 @@ from passlab.core.errors import VerifyError
 from passlab.core.graph import emit
 from passlab.core.op import OPS, define, require
 from passlab.core.ops import meanings
+from passlab.core.ops.checks import check_dtype
 from passlab.core.ops.promotion import aligned, common_dtype, dtype_of, kind_of, promoted
 from passlab.core.types import DType, Type
 from passlab.core.value import Value
@@ -26,6 +27,8 @@ INEXACT = FLOAT + COMPLEX
 NUMBER = INTEGER + INEXACT
 ANY = BOOL + NUMBER
 KIND_NAMES = {"b": "bool", "i": "signed", "u": "unsigned", "f": "float", "c": "complex"}
+
+_ELEMENTARY: set[str] = set()
 
 
 def type_rule(arity: int, kinds: str, result: Callable[[Type], Type] | None = None) -> Callable[..., Type]:
@@ -68,6 +71,7 @@ def _ufuncs(names: str, kinds: str, **options: Any) -> None:
 
 def _library(name: str, kinds: str, meaning: Any = None, arity: int = 1, **options: Any) -> None:
     """An elementary function: compiled code is within a few ULPs of its meaning."""
+    _ELEMENTARY.add(name)
     _primitive(name, arity, kinds, meaning or meanings.wide(getattr(np, name)), correctly_rounded=False, **options)
 
 
@@ -126,11 +130,13 @@ def _infer_where(condition: Type, if_true: Type, if_false: Type) -> Type:
 
 
 def _infer_convert(x: Type, *, dtype: DType) -> Type:
+    check_dtype(dtype)
     require(not x.quant, "dequantise the operand first")
     return x.with_dtype(dtype)
 
 
 def _infer_bitcast(x: Type, *, dtype: DType) -> Type:
+    check_dtype(dtype)
     result = x.with_dtype(dtype)
     require(result.dtype.itemsize == x.dtype.itemsize, "the two dtypes must have one width")
     require(not {x.dtype.kind, result.dtype.kind} & set(BOOL + COMPLEX), "it takes integers and floats")
@@ -138,7 +144,8 @@ def _infer_bitcast(x: Type, *, dtype: DType) -> Type:
 
 
 def _infer_patch(value: Type, rare: Type, *operands: Type, function: str) -> Type:
-    require(function in OPS and not OPS[function].correctly_rounded, f"{function!r} is not an elementary function")
+    require(function in _ELEMENTARY, f"{function!r} is not an elementary function")
+    require(kind_of(value.dtype) == FLOAT, "it takes floats")
     return _infer_where(rare, value, OPS[function].result_types(operands, {})[0])
 
 

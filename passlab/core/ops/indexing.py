@@ -86,7 +86,7 @@ def take_along_last(x: Value, positions: Value) -> Value:
 
 def _scatter_type(x: Type, updates: Type, *indices: Type, combiner: Combiner | None, mode: str) -> Type:
     wanted = _selection_type(x, indices, mode, ("raise", "clip", "drop"))
-    require(updates == wanted, f"the updates must be {wanted}")
+    require(updates == wanted, "the updates must be {}", wanted)
     if combiner is not None:
         check_combiner(combiner, x, arity=1)
     return x

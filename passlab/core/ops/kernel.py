@@ -20,19 +20,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from passlab.core.bounds import Guards
 from passlab.core.combiners import Combiner
 from passlab.core.graph import current_graph, emit
-from passlab.core.index import MAX_NUMBER, Index, Ranges
+from passlab.core.index import Index, Ranges, as_variables
 from passlab.core.ir import Instruction, Region
 from passlab.core.op import OPS, define, require
 from passlab.core.ops import loops, points, threads, words
+from passlab.core.ops.checks import check_buffer_use, check_guards
 from passlab.core.types import MAX_ELEMENTS, Type, tensor
 
 if TYPE_CHECKING:
     from passlab.core.value import Value
 
 Axes = tuple[tuple[str, int], ...]
-Guards = tuple[tuple[Index, int], ...]  # each means 0 <= index < size
 
 KERNELS = ("kernel", "launch")
 NESTS = ("stage", "contract", "ranking")  # the ops that have axes
@@ -77,20 +78,18 @@ def _check_nest(
         op, attrs = OPS[instruction.op], instruction.attrs
         if op.name not in _STAGE_LEVEL:
             allowed = op.elementwise or op.name == "constant" or "kernel" in op.within or "launch" in op.within
-            require(allowed, f"{op.name} cannot be inside a kernel")
-            require(op.within or buffers.isdisjoint(instruction.args), f"{op.name} takes values, not buffers")
+            require(allowed, "{} cannot be inside a kernel", op.name)
+            check_buffer_use(instruction, buffers, is_access=False)
             continue
-        accesses = op.name in ("load", "prefetch", *WRITERS)
-        require(not accesses or instruction.args[0] in buffers, f"{op.name} needs a parameter or scratch first")
-        require(buffers.isdisjoint(instruction.args[accesses:]), f"{op.name} takes values, not buffers")
+        check_buffer_use(instruction, buffers, is_access=op.name in ("load", "prefetch", *WRITERS))
         require(op.name not in WRITERS or instruction.args[0] not in read_only, "a kernel cannot write to its input")
         require(op.name != "running" or attrs["axis"] in ordered, "running needs an axis of its own ordered stage")
         if op.name == "scratch":
             buffers.add(instruction.results[0])
         for index in indices_of(instruction):
             unknown = {name for name in index.variables if name not in ranges and name[0] != "$"}
-            require(not unknown, f"the index {index} uses {', '.join(sorted(unknown))}, which no stage binds")
-            require(index.is_small(ranges), f"the index {index} may overflow")
+            require(not unknown, "the index {} uses {}, which no stage binds", index, ", ".join(sorted(unknown)))
+            require(index.is_small(ranges), "the index {} may overflow", index)
         if op.name == "when":
             _check_nest(instruction.regions[0], ranges, buffers, read_only, ())
         if op.name in NESTS:
@@ -126,8 +125,8 @@ def _stage_type(
     outputs = _nest_outputs(regions[0], axes, **schedule)
     require(sum(each.arity for each in combiners) == len(outputs), "each output of its region needs a combiner")
     for combiner, (first, *positions) in points.grouped(combiners, outputs):
-        require(combiner.accepts(first.dtype), f"{combiner} cannot combine {first.dtype}")
-        require(combiner.identity(first.dtype) is not None, f"{combiner} has no identity for {first.dtype}")
+        require(combiner.accepts(first.dtype), "{} cannot combine {}", combiner, first.dtype)
+        require(combiner.identity(first.dtype) is not None, "{} has no identity for {}", combiner, first.dtype)
         require(all(each == INT64 for each in positions), f"{combiner} needs int64 positions")
     return outputs
 
@@ -145,17 +144,17 @@ def _ranking_type(
 ) -> tuple[()]:
     (key,), ((_name, size),) = _nest_outputs(regions[0], axes), axes
     dtype = key.dtype if values else np.dtype(np.int64)
-    require(positions.dtype == dtype and 0 <= count <= min(size, positions.size), f"it writes `count` of {dtype}")
+    require(positions.dtype == dtype and 0 <= count <= min(size, positions.size), "it writes `count` of {}", dtype)
     require(not values or count == size, "with `values`, it writes the whole row")
     return ()
 
 
 def _check_access(dynamic: Sequence[Type], at: Index | None, guards: Guards) -> None:
     require(all(each == INT64 for each in dynamic), "dynamic indices are int64 scalars")
-    require(all(isinstance(size, int) and abs(size) <= MAX_NUMBER for _, size in guards), "a guard is (index, size)")
-    known = {f"${position}" for position in range(len(dynamic))}
+    check_guards(guards)
+    known = as_variables(dynamic)
     for index in [*([] if at is None else [at]), *(index for index, _ in guards)]:
-        require(all(name in known for name in index.variables if name[0] == "$"), f"{index} lacks an operand")
+        require(all(name in known for name in index.variables if name[0] == "$"), "{} lacks an operand", index)
 
 
 def _load_type(buffer: Type, *dynamic: Type, at: Index, guards: Guards) -> Type:
@@ -165,7 +164,7 @@ def _load_type(buffer: Type, *dynamic: Type, at: Index, guards: Guards) -> Type:
 
 def _store_type(buffer: Type, value: Type, *dynamic: Type, at: Index, guards: Guards, combiner: Combiner | None) -> Any:
     _check_access(dynamic, at, guards)
-    require(value == tensor(buffer.dtype), f"the buffer holds scalars of {buffer.dtype}")
+    require(value == tensor(buffer.dtype), "the buffer holds scalars of {}", buffer.dtype)
     require(combiner is None or (combiner.arity == 1 and combiner.accepts(value.dtype)), "the combiner does not fit")
     return ()
 

@@ -19,17 +19,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from passlab.core.bounds import Guard
-from passlab.core.index import MAX_NUMBER, Index, Ranges
+from passlab.core.bounds import Guard, Guards
+from passlab.core.index import Index, Ranges, as_variables
 from passlab.core.ir import Instruction, Region
 from passlab.core.op import OPS, define, require
+from passlab.core.ops.checks import check_buffer_use, check_guards
 from passlab.core.types import MAX_ELEMENTS, DType, Shape, Type, tensor
 
 if TYPE_CHECKING:
     from passlab.core.evaluate import Arrays, Machine
 
 Lanes = tuple[tuple[str, int], ...]  # a variable and a size for each axis of a tile
-Guards = tuple[Guard, ...]
 
 MAX_TILE = 1 << 13  # elements
 LOOP_OPS: set[str] = set()
@@ -40,9 +40,9 @@ def shape_of(lanes: Lanes) -> Shape:
     return tuple([size for _, size in lanes])
 
 
-def lane_values(lanes: Lanes) -> dict[str, np.ndarray]:
+def lane_values(lanes: Lanes, further_axes: int = 0) -> dict[str, np.ndarray]:
     """Each lane variable's values, in a shape that broadcasts to the tile's."""
-    rank = len(lanes)
+    rank = len(lanes) + further_axes
     return {name: np.arange(size).reshape(size, *[1] * (rank - 1 - at)) for at, (name, size) in enumerate(lanes)}
 
 
@@ -108,7 +108,7 @@ def _tile_type(dtype: Any, lanes: Lanes, dynamic: Sequence[Type]) -> Type:
 
 def _write_type(buffer: Type, value: Type, *dynamic: Type, at: Index, guards: Guards, lanes: Lanes) -> tuple[()]:
     wanted = _tile_type(buffer.dtype, lanes, dynamic)
-    require(value == wanted, f"it writes a {wanted}")
+    require(value == wanted, "it writes a {}", wanted)
     return ()
 
 
@@ -118,8 +118,7 @@ def _indices_type(*dynamic: Type, at: Index, lanes: Lanes, dtype: DType) -> Type
 
 
 def _variables(machine: Machine, access: Instruction, dynamic: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-    operands = {f"${position}": value for position, value in enumerate(dynamic)}
-    return machine.axes | lane_values(access.attrs["lanes"]) | operands
+    return machine.axes | lane_values(access.attrs["lanes"]) | as_variables(dynamic)
 
 
 def holding(guards: Sequence[Guard], variables: dict[str, np.ndarray], shape: Shape) -> np.ndarray:
@@ -231,16 +230,14 @@ def _check_loops(region: Region, ranges: Ranges, buffers: set[int], read_only: C
     for instruction in region.body:
         op, args, attrs = instruction.op, instruction.args, instruction.attrs
         require(op in LOOP_OPS or op in BORROWED_OPS or OPS[op].elementwise, f"{op} cannot be among explicit loops")
-        accesses = op in ("read", "write", "prefetch")
-        require(not accesses or args[0] in buffers, f"{op} needs a parameter or scratch first")
-        require(buffers.isdisjoint(args[accesses:]), f"{op} takes values, not buffers")
+        check_buffer_use(instruction, buffers, is_access=op in ("read", "write", "prefetch"))
         require(op != "write" or args[0] not in read_only, "a kernel cannot write to its input")
         if op == "scratch":
             buffers.add(instruction.results[0])
         else:
             require(all(0 < type.size <= MAX_TILE for type in instruction.types), f"a tile has 1 to {MAX_TILE} lanes")
         if op in LOOP_OPS or op == "prefetch":
-            dynamic = len(args) - {"read": 1, "write": 2}.get(op, 0) if "lanes" in attrs else 0
+            dynamic = args[{"read": 1, "write": 2}.get(op, 0) :] if "lanes" in attrs else ()
             check_indices(instruction, bound(ranges, attrs.get("lanes", ())), dynamic)
         inner = bound(ranges, [(attrs["axis"], attrs["stop"])]) if "axis" in attrs else ranges
         for each in instruction.regions:
@@ -256,11 +253,11 @@ def bound(ranges: Ranges, variables: Sequence[tuple[str, int]]) -> Ranges:
     return ranges
 
 
-def check_indices(instruction: Instruction, ranges: Ranges, dynamic: int) -> None:
+def check_indices(instruction: Instruction, ranges: Ranges, dynamic: Sequence[int]) -> None:
     attrs, guards = instruction.attrs, instruction.attrs.get("guards", ())
-    known = {*ranges, *(f"${position}" for position in range(dynamic))}
-    require(all(isinstance(size, int) and abs(size) <= MAX_NUMBER for _, size in guards), "a guard is (index, size)")
+    known = {*ranges, *as_variables(dynamic)}
+    check_guards(guards)
     for index in [*(attrs[key] for key in ("at", "start") if key in attrs), *(index for index, _ in guards)]:
-        require(index.variables <= known, f"the index {index} uses a variable that nothing binds")
-        require(index.is_small(ranges), f"the index {index} may overflow")
+        require(index.variables <= known, "the index {} uses a variable that nothing binds", index)
+        require(index.is_small(ranges), "the index {} may overflow", index)
     require("start" not in attrs or attrs["start"].bounds(ranges)[0] >= 0, "a loop cannot start below 0")

@@ -115,7 +115,8 @@ def fma(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> Any:
         terms = widen(a) * widen(b), widen(c)
         total = np.asarray(terms[0] + terms[1])
         doubtful = total.view(np.int64) & (1 << 28) - 1 == 0  # only such a sum can be mistaken for a tie
-        total[doubtful] = _add_to_odd(*(np.broadcast_to(each, total.shape)[doubtful] for each in terms))
+        if doubtful.any():
+            total[doubtful] = _add_to_odd(*(np.broadcast_to(each, total.shape)[doubtful] for each in terms))
         return round_to(total, a.dtype) if is_narrow_float(a.dtype) else total
     a, b, c = np.broadcast_arrays(a, b, c)
     product, product_error = _two_product(a, b)

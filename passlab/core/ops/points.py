@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from passlab.core import numerics
 from passlab.core.combiners import Combiner
 from passlab.core.evaluate import apply
-from passlab.core.index import Index
+from passlab.core.index import Index, as_variables
+from passlab.core.numerics import rubbish
+from passlab.core.ops.loops import lane_values
 from passlab.core.ops.words import unpacked
 
 if TYPE_CHECKING:
@@ -32,16 +33,11 @@ def grouped(combiners: Sequence[Combiner], items: Sequence[Any]) -> Iterator[tup
 
 
 def run_kernel(machine: Machine, instruction: Instruction, *inputs: np.ndarray) -> list[np.ndarray]:
-    results = [_unwritten(type.shape, type.dtype) for type in instruction.types]
+    results = [rubbish(type.shape, type.dtype) for type in instruction.types]
     for result, source in instruction.attrs["updates"]:
         results[result] = inputs[source].copy()
     machine.run(instruction.regions[0], *(np.asarray(each, order="C") for each in inputs), *results)
     return results
-
-
-def _unwritten(shape: Sequence[int], dtype: np.dtype[Any]) -> np.ndarray:
-    """Memory that holds rubbish. NaN makes a read of it show."""
-    return np.full(shape, np.nan if numerics.is_inexact(dtype) else 0x55, dtype)
 
 
 def _extent(machine: Machine) -> tuple[int, ...]:
@@ -52,9 +48,7 @@ def _extent(machine: Machine) -> tuple[int, ...]:
 def _run_region(machine: Machine, instruction: Instruction) -> list[np.ndarray]:
     """A nest's outputs, each with the nest's own axes first and in full."""
     outer, axes = machine.axes, instruction.attrs["axes"]
-    rank = len(outer) + len(axes)
-    own = {name: np.arange(size).reshape(size, *[1] * (rank - 1 - at)) for at, (name, size) in enumerate(axes)}
-    machine.axes = {**outer, **own}
+    machine.axes = outer | lane_values(axes, len(outer))
     try:
         outputs = machine.run(instruction.regions[0])
     finally:
@@ -119,7 +113,7 @@ def run_ranking(machine: Machine, instruction: Instruction, positions: np.ndarra
 
 def run_scratch(machine: Machine, instruction: Instruction) -> np.ndarray:
     (type,) = instruction.types
-    return _unwritten((*_extent(machine), *type.shape), type.dtype)
+    return rubbish((*_extent(machine), *type.shape), type.dtype)
 
 
 def _start(machine: Machine, access: Instruction, buffer: np.ndarray) -> np.ndarray:
@@ -130,8 +124,7 @@ def _start(machine: Machine, access: Instruction, buffer: np.ndarray) -> np.ndar
 
 
 def _value(machine: Machine, index: Index, dynamic: Sequence[np.ndarray]) -> np.ndarray:
-    operands = {f"${position}": value for position, value in enumerate(dynamic)}
-    return np.asarray(index.evaluate(machine.axes | operands), np.int64)
+    return np.asarray(index.evaluate(machine.axes | as_variables(dynamic)), np.int64)
 
 
 def _holding(machine: Machine, guards: Sequence[tuple[Index, int]], dynamic: Sequence[np.ndarray]) -> np.ndarray:

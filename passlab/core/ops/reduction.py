@@ -51,7 +51,7 @@ def _reduce_type(*operands: Type, axes: Shape, combiner: Combiner) -> tuple[Type
     for x, init in zip(operands[:arity], operands[arity:], strict=True):
         check_scalar_of("the initial value", init, x)
     positions = operands[0].with_dtype(np.int64)
-    require(arity == 1 or operands[1] == positions, f"the positions must be {positions}")
+    require(arity == 1 or operands[1] == positions, "the positions must be {}", positions)
     return tuple(reduced_type(x, axes) for x in operands[:arity])
 
 
@@ -74,7 +74,7 @@ def reduce(x: Any, init: Any, combiner: Any, axes: Iterable[int]) -> Any:
     combiner = as_combiner(combiner)
     xs = [as_value(each) for each in (x if isinstance(x, tuple | list) else (x,))]
     inits = combiner.identities(xs[0].dtype) if init is None else init if isinstance(init, tuple | list) else (init,)
-    require(inits[0] is not None, f"{combiner} has no identity in {xs[0].dtype}, so it needs an initial value")
+    require(inits[0] is not None, "{} has no identity in {}, so it needs an initial value", combiner, xs[0].dtype)
     starts = map(scalar_for, xs, inits)
     return emit("reduce", *xs, *starts, axes=tuple(sorted(ints(axes))), combiner=combiner)
 

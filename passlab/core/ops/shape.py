@@ -12,7 +12,7 @@ import numpy as np
 from passlab.core.composite import as_value
 from passlab.core.graph import constant, emit
 from passlab.core.op import define, require
-from passlab.core.ops.checks import check_axis, check_ints, check_same_elements, check_scalar_of
+from passlab.core.ops.checks import check_axis, check_dtype, check_ints, check_same_elements, check_scalar_of
 from passlab.core.types import DType, Shape, Type, tensor
 
 if TYPE_CHECKING:
@@ -32,7 +32,8 @@ def scalar_for(x: Value, scalar: Any) -> Value:
 def _iota_type(*, shape: Shape, axis: int, dtype: DType) -> Type:
     check_ints("shape", shape)
     check_axis(axis, len(shape))
-    require(isinstance(dtype, np.dtype) and dtype.kind != "b", f"it cannot count in {dtype!r}")
+    check_dtype(dtype)
+    require(dtype.kind != "b", "it cannot count in bool")
     return tensor(dtype, shape)
 
 

@@ -21,13 +21,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from passlab.core.bounds import Guards
 from passlab.core.errors import KernelFault
-from passlab.core.index import Index, Ranges
+from passlab.core.index import Index, Ranges, as_variables
 from passlab.core.ir import Instruction, Region
 from passlab.core.lockstep import WARP, Memory, Wave, waves
 from passlab.core.op import OPS, define, require
 from passlab.core.ops import loops
-from passlab.core.ops.loops import Guards
+from passlab.core.ops.checks import check_buffer_use
 from passlab.core.types import Type, tensor
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ def _ld_type(buffer: Type, *dynamic: Type, at: Index, guards: Guards, count: int
 
 def _st_type(buffer: Type, *operands: Type, at: Index, guards: Guards, count: int) -> tuple[()]:
     _check_vector(buffer, count, operands[count:])
-    require(operands[:count] == (tensor(buffer.dtype),) * count, f"it takes {count} scalars of {buffer.dtype}")
+    require(operands[:count] == (tensor(buffer.dtype),) * count, "it takes {} scalars of {}", count, buffer.dtype)
     return ()
 
 
@@ -116,7 +117,7 @@ def _in_wave(meaning: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _place(machine: Machine, access: Instruction, dynamic: Sequence[np.ndarray]) -> tuple[Any, np.ndarray]:
-    variables = machine.axes | {f"${position}": value for position, value in enumerate(dynamic)}
+    variables = machine.axes | as_variables(dynamic)
     return access.attrs["at"].evaluate(variables), machine.active & loops.holding(access.attrs["guards"], variables, ())
 
 
@@ -187,16 +188,14 @@ def check_grids(region: Region, read_only: Collection[int]) -> None:
 def _check_program(region: Region, ranges: Ranges, buffers: set[int]) -> None:
     require(buffers.isdisjoint(region.outputs), "a region cannot give a buffer")
     for instruction in region.body:
-        op, args, attrs = instruction.op, instruction.args, instruction.attrs
+        op, attrs = instruction.op, instruction.attrs
         require(op in _ALLOWED or OPS[op].elementwise, f"{op} cannot be in a grid")
-        accesses = op in ("ld", "st")
-        require(not accesses or args[0] in buffers, f"{op} needs a parameter, scratch or shared memory first")
-        require(buffers.isdisjoint(args[accesses:]), f"{op} takes values, not buffers")
+        check_buffer_use(instruction, buffers, is_access=op in ("ld", "st"))
         if op == "shared":
             require(instruction.results[0] in buffers, "shared memory cannot be in a loop or a branch")
         else:
             require(not any(type.shape for type in instruction.types), "a thread's values are scalars")
-        loops.check_indices(instruction, ranges, len(dynamic_operands(instruction)))
+        loops.check_indices(instruction, ranges, dynamic_operands(instruction))
         is_plain = op != "for" or all(attrs[key] == usual for key, usual in OPS[op].defaults.items())
         require(is_plain, "a thread's loop runs from 0 to its stop")
         inner = loops.bound(ranges, [(attrs["axis"], attrs["stop"])]) if op == "for" else ranges

@@ -19,7 +19,7 @@ def handles_whole_buffers(name: str) -> bool:
 def nodes_that_touch(rebuilder: Rebuilder, is_illegal: Callable[[Type], bool]) -> Iterator[Node]:
     """The nodes that would read or write elements of such a type."""
     source = rebuilder.source
-    illegal = {type for type in {type for each in source.body.walk() for type in each.types} if is_illegal(type)}
+    illegal = set(filter(is_illegal, source.body.types))
     ops = [name for name in source.body.ops if not handles_whole_buffers(name)] if illegal else []
     # With no op named, the walk would offer every node. A launch is past the point where types are legalised.
     for node in rebuilder.nodes(*ops or [""], enter=lambda instruction: instruction.op != "launch"):
