@@ -65,7 +65,7 @@ def target_machine_for(machine: Machine, lane: int = 0) -> Any:
     return binding.Target.from_triple(machine.triple).create_target_machine(
         cpu=machine.cpu,
         features=machine.features,
-        opt=2,
+        opt=1,  # level 2 takes longer, mainly to schedule instructions that the processor reorders anyway
         reloc="pic",
         codemodel="jitdefault" if sys.platform == "win32" else "small",
     )
