@@ -63,6 +63,32 @@ def test_constant_weights_are_packed_at_compile_time():
     assert "fold_kernel" in said and names == ["matmul"]
 
 
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda c: c.T * 2, None),
+        (lambda c: c.sum(0), "combines many elements"),
+        (lambda c: np.cumsum(c, 0), "combines many elements"),
+        (lambda c: np.exp(c), "only come close"),
+        (lambda c: c[:, :, None] + c[:, None], "much larger"),
+        (lambda c: c[c.astype(int)[0]], "may raise"),
+    ],
+)
+def test_a_kernel_of_constants_is_folded_if_it_is_quick_and_exact(function, reason):
+    weights = normal(50, 40)
+    pipeline = pl.pipeline(["fuse", "lower-to-kernels", "fold-kernels"])
+    (step,) = [
+        step
+        for step in pl.debug(lambda: function(pl.constant(weights)), pipeline=pipeline).steps
+        if step.name == "fold-kernels"
+    ]
+    np.testing.assert_array_equal(pl.evaluate(step.after), pl.evaluate(step.before))
+    if reason is None:
+        assert "kernel" in step.before.body.ops and "kernel" not in step.after.body.ops
+    else:
+        assert any(reason in each.reason for each in step.declines)
+
+
 @pytest.mark.parametrize(("k", "n"), [(300_000, 16), (50_000, 200)])
 def test_a_long_sum_of_products_keeps_its_bound(k, n):
     a, b = np.full((7, k), 0.1, np.float32), np.full((k, n), 0.7, np.float32)
