@@ -106,6 +106,7 @@ def _cpu_table() -> tuple[Pass, ...]:
         _stock(split_long_reductions, "kernel"),
         _stock(schedule, "kernel", after=("split-long-reductions",)),
         *_TO_BUFFERS,
+        _stock(buffer.share_kernels, "buffer", after=("pack-arena",)),
         _stock(lower_loops, "buffer", required=True, after=("assign-buffers",)),
     )
 

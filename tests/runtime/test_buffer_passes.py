@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import passlab as pl
+from passlab.core.buffers import arena_bytes, lifetimes
 from passlab.core.events import Listener
 from passlab.core.text.printer import print_module
-from passlab.passes.buffer import arena_bytes, lifetimes
 
 X = np.arange(128, dtype=np.float32)
 
@@ -285,3 +285,38 @@ def test_pack_arena_reuses_the_places_of_dead_buffers():
 def test_the_verifier_catches(text, message):
     with pytest.raises(pl.Error, match=message):
         parse(f"%x = parameter : f32[128]\n {text}\n return %x")
+
+
+def unrolled(steps):
+    def recurrence(x, w):
+        y = np.zeros_like(x)
+        for t in range(1, steps + 1):
+            y[t] = np.abs(y[t - 1] @ w + x[t])
+        return y
+
+    return recurrence
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: lambda x, w: pl.fori_loop(0, 3, lambda _, s: f(s, w), x)])
+def test_the_steps_of_an_unrolled_loop_share_their_code(wrap):
+    rng = np.random.default_rng(0)
+    x, w = rng.integers(-9, 9, (30, 4, 64), np.int32), rng.integers(-9, 9, (64, 64), np.int32)
+    distinct = []
+    for steps in (12, 24):
+        compiled = pl.jit(wrap(unrolled(steps)))
+        np.testing.assert_array_equal(compiled(x, w), wrap(unrolled(steps))(x, w))
+        distinct.append(len({kernel.code for kernel in compiled.executable(x, w).kernels}))
+    assert distinct[0] == distinct[1]
+
+
+@pytest.mark.parametrize(("starts", "views"), [((0, 8, 64), 3), ((0, 8), 0), ((8, 8, 8), 0), ((-1, 0, 8, 65), 0)])
+def test_kernels_share_code_only_if_enough_differ_and_stay_inside_their_buffer(starts, views):
+    def kernel(number, start):
+        body = kernel_text(f"i + {start}").replace('"i", 128', '"i", 64').replace("@", f"_{number}")
+        body = body.replace(f"%to_{number} = parameter : f32[128]", f"%to_{number} = parameter : f32[64]")
+        return f'%y{number} = alloc : f32[64]\nlaunch(%x, %y{number}, modes=("in", "out")) {body}\n'
+
+    launches = "".join(kernel(number, start) for number, start in enumerate(starts))
+    results = ", ".join(f"%y{number}" for number in range(len(starts)))
+    after, _ = run("share-kernels", parse(f"%x = parameter : f32[128]\n{launches}return {results}"), X)
+    assert [node.op for node in after.nodes].count("view") == views

@@ -22,7 +22,7 @@ from passlab.core.literal import Literal
 from passlab.core.op import OPS
 from passlab.core.ops import kernel as ops
 from passlab.core.ops.kernel import Guards
-from passlab.core.types import Type, row_major_strides, tensor
+from passlab.core.types import MAX_ELEMENTS, Type, row_major_strides, tensor
 
 Indices = tuple[Index, ...]
 PURE_VIEWS = ("reshape", "transpose", "broadcast", "slice", "windows")
@@ -86,13 +86,15 @@ class Elements:
         self.known = self.known.parents
         return result
 
-    def variable(self, value: Value, size: int | None = None) -> Index:
-        """A run-time integer as an index. With a size, it is clamped into `range(size)`."""
+    def variable(self, id: int, place: Place, size: int | None = None) -> Index:
+        """An element of an integer array as an index. With a size, it is clamped into `range(size)`."""
+        if (node := self.definitions[id]).op == "constant":
+            return _fixed_index(int(node.attrs["value"].scalar), size)
+        value = self.element(id, place)
         if size == 1:
             return Index()
         if value.constant is not None:
-            number = int(value.constant)
-            return Index.of(min(max(number, 0), size - 1) if size else max(min(number, 1 << 48), -1))
+            return _fixed_index(int(value.constant), size)
         if value.dtype == np.uint64:
             value = emit("minimum", value, constant(np.iinfo(np.int64).max, np.uint64))
         value, name = value.astype(np.int64), f"_{len(self.dynamic)}"
@@ -128,7 +130,7 @@ class Elements:
             if counted is not None and counted.is_within(size, self.ranges):
                 indices.append(counted)
                 continue
-            indices.append(self.variable(self.element(id, place), size if mode == "clip" else None))
+            indices.append(self.variable(id, place, size if mode == "clip" else None))
             guards += [] if mode == "clip" else [(indices[-1], size)]
         if guards and mode == "raise":
             ok = self.access("inside", guards=tuple(guards))
@@ -218,7 +220,7 @@ class Elements:
 
     def block_starts(self, whole: Type, block: Type, start_ids: Sequence[int]) -> Indices:
         axes = zip(start_ids, whole.shape, block.shape, strict=True)
-        return tuple(self.variable(self.scalar(id), limit - size + 1) for id, limit, size in axes)
+        return tuple(self.variable(id, Place(()), limit - size + 1) for id, limit, size in axes)
 
     def _dynamic_slice(self, node: Instruction, place: Place) -> Value:
         x, *start_ids = node.args
@@ -276,6 +278,11 @@ class Elements:
             return [value, self.element(w, Place((filter_index, channel, *offsets), place.guards))]
 
         return self._sum_of_products((*window, depth), factors, node.types[0])
+
+
+def _fixed_index(number: int, size: int | None) -> Index:
+    """Clamped into `range(size)`. With no size, one that is outside every array stays so, but fits an address."""
+    return Index.of(min(max(number, 0), size - 1) if size else min(max(number, -1), MAX_ELEMENTS))
 
 
 def _reshaped(indices: Indices, shape: Sequence[int], wanted: Sequence[int], ranges: dict[str, int]) -> Indices:
