@@ -28,6 +28,7 @@ HEADINGS = {
     "ordering": "Sorting and searching",
     "linear": "Products",
     "einsum": "Products",
+    "fourier": "Fourier transforms",
     "ufunc_methods": "Methods of ufuncs",
     "special": "SciPy",
 }

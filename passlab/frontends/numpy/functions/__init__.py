@@ -7,6 +7,7 @@ from . import (
     arithmetic,
     creation,
     einsum,
+    fourier,
     indexing,
     joining,
     linear,

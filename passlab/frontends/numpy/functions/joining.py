@@ -14,7 +14,7 @@ from passlab.core.ops.promotion import common_dtype
 
 from .indexing import take
 from .shapes import broadcast_to, expand_dims, moveaxis
-from .table import along, array, as_axes, as_shape, flat_unless_axis, implements, only, static
+from .table import along, array, as_shape, flat_unless_axis, implements, only, static
 
 MAX_RUNS = 6  # past this many slices, one gather is the better program
 
@@ -135,16 +135,6 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         elif length:
             a = take(a, (ops.iota((length,)) - array(amount, np.int64)) % length, each, mode="clip")
     return a
-
-
-@implements(np.fft.fftshift)
-def fftshift(x: Any, axes: Any = None, *, sign: int = 1) -> Any:
-    x = array(x)
-    axes = as_axes(axes, x.ndim)
-    return roll(x, [sign * (x.shape[axis] // 2) for axis in axes], axes)
-
-
-implements(np.fft.ifftshift)(lambda x, axes=None: fftshift(x, axes, sign=-1))
 
 
 @implements(np.tile)

@@ -10,6 +10,7 @@ from passlab.frontends.onnx.operators import (
     linear,
     microsoft,
     normalization,
+    packed,
     pooling,
     quantization,
     random,

@@ -1,4 +1,4 @@
-"""Fourier transforms, as matrix products in float64. A complex signal has a last axis of 2, a real one of 1."""
+"""Fourier transforms, computed in float64. A complex signal has a last axis of 2, a real one of 1."""
 
 from __future__ import annotations
 
@@ -6,14 +6,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 
-from passlab.frontends.onnx.operators.shape import pad_or_crop
-from passlab.frontends.onnx.operators.table import Known, Tensor, operator
+from passlab.core import ops
+from passlab.frontends.onnx.operators.table import Known, Tensor, operator, part
 from passlab.frontends.onnx.tensors import dtype_of
-from passlab.nn.fourier import transform
-
-
-def _resized(x: Tensor, length: int) -> Tensor:
-    return pad_or_crop(x, [(0, 0)] * (x.ndim - 1) + [(0, length - x.shape[-1])])
 
 
 @operator("DFT")
@@ -21,22 +16,14 @@ def dft(
     x: Tensor, length: int | None = None, axis: int | None = None, *, inverse: int = 0, onesided: int = 0, opset: int
 ) -> Tensor:
     axis = normalize_axis_index((-2 if opset >= 20 else 1) if axis is None else axis, x.ndim)
-    wide = np.moveaxis(x.astype(np.float64), axis, -2)
-    is_half = inverse and onesided  # the input is half of a real signal's spectrum
-    length = length or (2 * (wide.shape[-2] - 1) if is_half else wide.shape[-2])
-    real = _resized(wide[..., 0], length)
-    imaginary = _resized(wide[..., 1], length) if wide.shape[-1] == 2 else np.zeros_like(real)
-    if is_half:  # each frequency but the first and the middle one also stands for its mirror image
-        twice = 2 * np.arange(length)
-        copies = np.where(twice % length == 0, 1.0, 2.0 * (twice < length))
-        real, imaginary = real * copies, imaginary * copies
-    spectrum = transform((real, imaginary), 1 if inverse else -1)
-    result = np.stack(spectrum[:1] if is_half else spectrum, axis=-1)
-    if inverse:
-        result = result / length
-    elif onesided:
-        result = result[..., : length // 2 + 1, :]
-    return np.moveaxis(result, -2, axis).astype(x.dtype)
+    wide = x.astype(np.float64)
+    signal = ops.make_complex(wide[..., 0], wide[..., 1]) if x.shape[-1] == 2 else np.squeeze(wide, -1)
+    if inverse and onesided:
+        return np.fft.irfft(signal, length, axis)[..., None].astype(x.dtype)
+    spectrum = (np.fft.ifft if inverse else np.fft.fft)(signal, length, axis)
+    if onesided:
+        spectrum = part(spectrum, axis, 0, spectrum.shape[axis] // 2 + 1)
+    return np.stack([spectrum.real, spectrum.imag], axis=-1).astype(x.dtype)
 
 
 @operator("STFT")
