@@ -145,7 +145,9 @@ n.astype('i8') < u.astype('u8'); np.vectorize(np.sin)(x)
 [f(x) for f in (sp.erf, sp.erfc, sp.expit, sp.log_expit, sp.ndtr, sp.softmax, sp.log_softmax, sp.logsumexp, sp.entr)]
 sp.logit(sp.expit(y)); sp.expit(n); sp.softmax(x, axis=1); sp.logsumexp(x, 0, abs(x), True); sp.xlogy(n, abs(y.T[:1]))
 sp.xlog1py(x, abs(x)); sp.rel_entr(abs(y), y[::-1]); np.packbits(b, 1); np.packbits(n, bitorder='little')
-np.unpackbits(u); np.polynomial.polynomial.polyval(x, [1, 2, 3]); b[0, 0] ** 2
+np.unpackbits(u); np.polynomial.polynomial.polyval(x, [1, 2, 3]); b[0, 0] ** 2; max(h[0]); min(h[0, 1:])
+np.vectorize(lambda a: np.sum(a * v))(v); np.vectorize(lambda a, c: max(a, c) * k)(x, c=v)
+np.vectorize(divmod)(y, 0.3); np.vectorize(lambda a: 1.5)(x); np.median((u + 60000.0).astype('f2')[:4])
 """
 MASKS = """
 [getattr(x[b], f)() for f in ('sum', 'prod', 'mean', 'var', 'std', 'max', 'min', 'argmax', 'argmin', 'any', 'all')]
@@ -155,7 +157,7 @@ t[0, :, b[:, 0]].sum(0); x[b[:, 0], 1].sum(); x[b[:, 0]][:, 1:].max(); np.linalg
 (x[b[:, 0]] - v).sum(0); x[b] @ x[b]; np.where(x[b] > 0, x[b], 0).sum(); (x[b] - x[b].mean()).max()
 np.count_nonzero(n[b]); x[b].astype(int).sum(); x[b][0]; x[b][-2]; np.where(v > 0)[0][0]; np.flatnonzero(b).max()
 x[np.nonzero(b)].sum(); np.argwhere(b).mean(0); np.extract(b, x).sum(); sum(x[b]); max(x[b]); np.arange(5)[v > 0].sum()
-h[~np.isnan(h)].min()
+h[~np.isnan(h)].min(); np.nanmax(n[b]); np.nanmin(n[b]); max(h[h != 3]); min(h[h != 1])
 """
 GROUPS = [SHAPES, JOINING, CREATION, INDEXING, REDUCTIONS, ORDERING, LINEAR, ARITHMETIC, MASKS]
 EXPRESSIONS = [each for group in GROUPS for line in group.strip().splitlines() for each in line.split("; ")]

@@ -59,6 +59,17 @@ a = copy.copy(y); b = copy.deepcopy([y]); y[0] = 1; c = +y; c[1] = 2; d = pl.nn.
 [np.multiply(row, k, out=row) for k, row in enumerate(y)]; y[0], y[1] = y[1], y[0]
 np.place(y, x > 0, [1, 2, 3]); np.clip(y, -1, 2, y); z = x / (x > 0); np.nan_to_num(z, copy=False)
 z = np.zeros(6); a = x + z; np.polynomial.polynomial.polyval(0, z); np.place(z, z == 0, 4); b = x + z
+s = y[:, :4]; s[None] = s.T
+d = np.diag(y); np.fill_diagonal(y, 0)
+np.einsum('ii->i', y[:, :4])[:] += 1; np.einsum('ij->ji', y)[0] = 2; s = np.einsum('ij->i', y); s += 1
+w = np.lib.stride_tricks.sliding_window_view(y, 2, 1).reshape(4, -1); y += 1; w *= 2
+b = np.broadcast_to(y[0], (2, 6)).reshape(-1); d = np.diagonal(y).ravel(); y += 1
+c = np.broadcast_to(y[:, :1], (4, 6)) + 1; c.reshape(-1)[0] = 9
+z = x + 1j * x; r = z.real.ravel(); z += 1
+z = np.array(x.T, order='C'); z.ravel()[0] = 9; w = np.zeros_like(x.T, order='C'); w.reshape(-1)[1] = 1
+z = x.copy('F'); z.ravel()[0] = 9; k = z.ravel('K'); f = np.asfortranarray(y); f.T.ravel()[1] = 7
+    g = np.asfortranarray(y.T); g[2] = 0
+c = y.conj(); c += 1; r = np.require(y); r[0] = 2; s = np.ascontiguousarray(y[0, 0])
 """
 
 
@@ -89,6 +100,10 @@ def test_writes_and_views(program):
         ("z = i.copy(); z += 0.5", TypeError, "cast"),
         ("y[0] += x", ValueError, "broadcast"),
         ("np.broadcast_to(y, (2, 4, 6))[0] = 1", ValueError, "read-only"),
+        ("z = x[i[3] : i[3] + 2]", IndexError, "bounds|range"),
+        ("y[i[1] + 1 : i[1] - 1 : -1] = 0", IndexError, "bounds|range"),
+        ("z = np.quantile(x, i[3] / 2)", IndexError, "bounds|range"),
+        ("z = i.copy(); np.multiply.at(z, i, 0.5)", pl.UnsupportedError, r"multiply\.at.*int64"),
         ("y[i + 1] = 0", IndexError, "bounds|range"),
         ("y[x > 0] = np.arange(COUNT + 1)", IndexError, "bounds|range"),
         ("z = x[x > 99].max()", IndexError, "bounds|range"),

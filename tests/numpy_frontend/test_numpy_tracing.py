@@ -140,6 +140,24 @@ def test_an_attribute_of_the_user_s_module():
     stays_right(lambda x: x * config.scale + config.table * 2, *changes, retraces=1)
 
 
+def test_an_import_inside_the_function(monkeypatch):
+    settings = types.ModuleType("user_settings")
+    settings.scale, settings.shift = 2, np.ones(4, np.float32)
+    monkeypatch.setitem(sys.modules, "user_settings", settings)
+
+    @pl.jit
+    def scaled(x):
+        from user_settings import scale, shift
+
+        return x * scale + np.negative(shift) + -shift
+
+    assert_same(scaled(X), X * 2 - 2)
+    settings.shift[:] = 0
+    assert_same(scaled(X), X * 2)
+    settings.scale = 3
+    assert_same(scaled(X), X * 3)
+
+
 def test_a_live_array_whose_numbers_python_needs_is_guarded():
     mask, matrix = np.array([True, False, True]), np.eye(4)
     stays_right(lambda x: x[mask] if mask[0] else -x[mask], lambda: mask.fill(True), lambda: mask.put(0, False))

@@ -192,6 +192,19 @@ def test_log_softmax_keeps_a_confident_class_s_small_loss(dtype):
     np.testing.assert_allclose(got[:, 0], [-np.exp(-40) - np.exp(-41), -np.log(2)], rtol=1e-6)
 
 
+@pytest.mark.parametrize(("data", "statistics"), [(np.float32, np.float16), (np.float16, np.float32)])
+def test_batch_norm_s_results_have_the_types_of_their_own_inputs(data, statistics):
+    inputs = [IMAGE.astype(data), *(each.astype(statistics) for each in (CHANNEL, CHANNEL, CHANNEL, POSITIVE))]
+    got = evaluated(one_node("BatchNormalization", inputs, {"training_mode": 1}, outputs=3)[0], *inputs)
+    assert [each.dtype for each in got] == [data, statistics, statistics]
+
+
+def test_a_float16_grid_does_not_narrow_the_image():
+    grid = normal(2, 3, 3, 2).astype(np.float16)
+    got, want = (evaluated(one_node("GridSample", [IMAGE, each], {})[0], IMAGE, each) for each in (grid, f32(grid)))
+    assert_agree(got, want)
+
+
 def test_a_float16_softmax_may_sum_past_the_largest_float16():
     x = np.zeros(2**17, np.float16)
     assert (evaluated(one_node("Softmax", [x], {})[0], x)[0] == 2.0**-17).all()

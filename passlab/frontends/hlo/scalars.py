@@ -18,11 +18,11 @@ from passlab.core.errors import LimitError
 from passlab.core.evaluate import Machine
 from passlab.core.graph import current_graph
 from passlab.core.ir import Instruction, Region
-from passlab.core.op import OPS, require
-from passlab.core.ops.control import scan
+from passlab.core.op import require
 from passlab.core.types import DType, is_float
 from passlab.core.value import Value
 from passlab.core.verify import MAX_NODES
+from passlab.frontends.each_element import for_each_element, is_elementwise
 
 _DESCENDING = {"less": False, "less_equal": False, "greater": True, "greater_equal": True}
 _ONLY_ORDER_MATTERS = {*_DESCENDING, "equal", "not_equal", "where", "bitwise_and", "bitwise_or", "invert"}
@@ -39,9 +39,6 @@ class ScalarFunction:
         require(not any(each.shape for each in region.parameter_types + region.output_types), "it must work on scalars")
         self.region = region
         self._definitions = {id: each for each in region.parameters + region.body for id in each.results}
-        self._is_elementwise = all(
-            (each.op == "constant" or OPS[each.op].elementwise) and not each.types[0].shape for each in region.body
-        )
 
     @property
     def dtypes(self) -> list[DType]:
@@ -49,28 +46,12 @@ class ScalarFunction:
 
     def __call__(self, *arrays: Value) -> tuple[Value, ...]:
         """Its results for each element of the arrays."""
-        return self._apply(self.region.outputs, arrays)
+        return self._apply(self.region, arrays)
 
-    def _apply(self, outputs: Sequence[int], arrays: Sequence[Value]) -> tuple[Value, ...]:
+    def _apply(self, region: Region, arrays: Sequence[Value]) -> tuple[Value, ...]:
         require(len(arrays) == len(self.dtypes), f"its computation must take {len(arrays)} scalars")
-        shape = np.broadcast_shapes(*(each.shape for each in arrays))
-        arrays = [ops.broadcast(ops.convert(x, dtype), shape) for x, dtype in zip(arrays, self.dtypes, strict=True)]
-        graph = current_graph()
-        check_size(graph.next_id + self.region.size)
-        if not self._is_elementwise:
-            stacks = scan(lambda _, items: ((), graph.inline(self.region, items)), (), [x.reshape(-1) for x in arrays])
-            return tuple(ops.reshape(each, shape) for each in stacks[1])
-        needed = set(outputs)
-        for each in reversed(self.region.body):
-            needed.update(() if needed.isdisjoint(each.results) else each.args)
-        values = dict(zip(self.region.parameter_ids, arrays, strict=True))
-        for each in (each for each in self.region.body if not needed.isdisjoint(each.results)):
-            if each.op == "constant":
-                values[each.results[0]] = ops.full(shape, each.attrs["value"].scalar, each.types[0].dtype)
-            else:
-                results = graph.add(each.op, [values[arg] for arg in each.args], each.attrs)
-                values.update(zip(each.results, results, strict=True))
-        return tuple(values[id] for id in outputs)
+        check_size(current_graph().next_id + region.size)
+        return for_each_element(region, list(map(ops.convert, arrays, self.dtypes)))
 
     @cached_property
     def combiners(self) -> list[Combiner | None] | None:
@@ -142,7 +123,7 @@ class ScalarFunction:
     def sort_key(self, arrays: Sequence[Value]) -> tuple[Value, bool] | None:
         """For a comparator that is `key(left) < key(right)`: the keys of the arrays, and whether they descend."""
         root = self._definitions[self.region.outputs[0]]
-        if root.op not in _DESCENDING or not self._is_elementwise:
+        if root.op not in _DESCENDING or not is_elementwise(self.region):
             return None
         left, right = root.args
         forms: dict[Hashable, int] = {}
@@ -152,7 +133,8 @@ class ScalarFunction:
             sides.update(dict.fromkeys(each.results, set().union(*(sides[arg] for arg in each.args))))
         if as_written[left] != mirrored[right] or len(sides[left]) != 1:
             return None
-        (key,) = self._apply([left], [x for x in arrays for _ in range(2)])
+        key_of = Region(self.region.parameters, self.region.body, (left,), self._definitions[left].types)
+        (key,) = self._apply(key_of, [x for x in arrays for _ in range(2)])
         return key, _DESCENDING[root.op] != (sides[left] == {1})
 
     def _numbered(self, forms: dict[Hashable, int], swap: int) -> dict[int, int]:

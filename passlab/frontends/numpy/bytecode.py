@@ -46,6 +46,7 @@ class Hooks(NamedTuple):
     operand: Hook  # what stands left of an operator, or of a subscript
     callee: Hook
     global_name: Hook  # gets the name before it is read, and its result is dropped
+    imported: Hook  # gets the module and the name of a `from ... import`, and its result is dropped
     leaving: Hook  # gets None before the function returns, and its result is dropped
 
 
@@ -127,6 +128,9 @@ class _Rewriter:
         if name == "LOAD_GLOBAL":
             depth = 2 if NULL_GOES_ON_TOP and arg & 1 else 1
             return [*self.tell(hooks.global_name, each.argval), unit, *self.apply(hooks.value, depth)]
+        if name == "IMPORT_FROM":
+            pair = [_unit("COPY", 1), self.load(each.argval), _unit("BUILD_TUPLE", 2)]
+            return [*pair, *self.apply(hooks.imported), _unit("POP_TOP"), unit, *self.apply(hooks.value)]
         if name in ("LOAD_ATTR", "LOAD_METHOD"):
             return [*self.apply(hooks.owner), unit]
         if name == "LOAD_SUPER_ATTR" and arg & 1:  # as a bound method, which the callee's hook can find

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from passlab.core.errors import UnsupportedError
+from passlab.core.types import Shape, row_major_strides
 from passlab.core.value import FUNCTIONS, Value, call_name, no_such_function, unsupported
 
 from . import selection
@@ -83,9 +84,10 @@ def _tidied(function: Any, args: tuple[Any, ...], options: Options) -> tuple[tup
             args, options = args[:place], {**dict(zip(names[place:], args[place:], strict=False)), **options}
         defaults = {name: each.default for name, each in parameters.items()}
         options = {
-            name: each for name, each in options.items() if each is not defaults.get(name, inspect.Parameter.empty)
+            name: each
+            for name, each in options.items()
+            if each is not defaults.get(name, inspect.Parameter.empty) and name not in ("subok", "overwrite_input")
         }
-        options = {name: each for name, each in options.items() if name not in ("subok", "overwrite_input")}
     return args, options
 
 
@@ -136,7 +138,7 @@ def _trace(function: Any, args: tuple[Any, ...], options: Options) -> Any:
         raise no_such_function(call_name(function))
     result = _call(function, implementation, values, settings)
     if not targets:
-        return mapped(lambda each: _result(function, args, each), result)
+        return mapped(lambda each: _result(function, args, options, each), result)
     is_elementwise = function is np.ufunc and args[1] == "__call__"
     mask, casting = settings.get("where", True) if is_elementwise else True, settings.get("casting", "same_kind")
     for target, value in zip(targets, inside(result), strict=True):
@@ -157,13 +159,28 @@ def _call(function: Any, implementation: Callable[..., Any], args: tuple[Any, ..
         raise unsupported(f"{name} cannot be traced with {option}. Run it with pl.callback") from None
 
 
-def _result(function: Any, args: tuple[Any, ...], item: Any) -> Any:
+def _result(function: Any, args: tuple[Any, ...], options: Options, item: Any) -> Any:
     result = stand_in(item)
     if isinstance(result, Scalar) and (function in MAKE_ARRAYS or (function in COPIES and type(args[0]) is Array)):
         return Array(result.traced())
-    if function in KEEP_LAYOUT and type(result) is Array and result.ndim > 1:
-        models = [each for each in args if isinstance(each, Array) and each.shape == result.shape]
-        is_product = function is np.ufunc and args[0].signature
-        if models and not is_product and not any(is_row_major(each.shape, each.layout) for each in models):
-            result.steps_apart = strides_like(result.shape, models[0].layout)
+    if type(result) is Array and result.ndim > 1:
+        result.steps_apart = _layout(function, args, options, result.shape)
     return result
+
+
+def _layout(function: Any, args: tuple[Any, ...], options: Options, shape: Shape) -> Shape | None:
+    """The strides that NumPy gives a new array, which decide whether a reshape of it is a view. None is row-major."""
+    order = args[1] if function in (np.copy, np.ndarray.copy) and len(args) > 1 else options.get("order")
+    if order == "F" or function is np.asfortranarray:
+        return row_major_strides(shape[::-1])[::-1]
+    is_product = function is np.ufunc and args[0].signature
+    if order == "C" or is_product or not (order or function in KEEP_LAYOUT):
+        return None
+    models = [each for each in args if isinstance(each, Array) and each.shape == shape and not _is_broadcast(each)]
+    if not models or any(is_row_major(shape, each.layout) for each in models):
+        return None
+    return strides_like(shape, models[0].layout)
+
+
+def _is_broadcast(array: Array) -> bool:
+    return any(size > 1 and not stride for size, stride in zip(array.shape, array.layout, strict=True))

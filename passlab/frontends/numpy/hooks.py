@@ -25,7 +25,7 @@ from .array import Array, Number
 from .calls import apply, converted
 from .libraries import Owner, module_of, owner_of
 from .selection import Selection
-from .stand_ins import INDEXED, STAND_INS, kind_in_numpy, replaces, scalar_type, ufunc_method
+from .stand_ins import INDEXED, STAND_INS, kind_in_numpy, replaces, scalar_type, ufunc_method, vectorized
 from .trace import Trace, active, in_library
 
 # Nothing can be assigned to an attribute of these.
@@ -109,8 +109,8 @@ def _numeric(function: Any) -> Callable[..., Any]:
         return functools.partial(ufunc_method, bound, function.__name__)
     if isinstance(function, type) and issubclass(function, np.generic):
         return functools.partial(scalar_type, function)
-    if isinstance(function, np.vectorize):  # on whole arrays at once, as a trace has no elements to loop over
-        return lambda *args, **kwargs: _vectorized(function, args, kwargs)
+    if isinstance(function, np.vectorize):
+        return functools.partial(vectorized, function, callee(function.pyfunc))
     if isinstance(function, np.poly1d):
         return lambda x: apply(np.polyval, (function.coeffs, x), {})
     if isinstance(bound, np.generic):
@@ -121,12 +121,6 @@ def _numeric(function: Any) -> Callable[..., Any]:
 
 def _as_callee(argument: Any) -> Any:
     return callee(argument) if isinstance(argument, FunctionType) and owner_of(argument) is Owner.USER else argument
-
-
-def _vectorized(function: np.vectorize, args: tuple[Any, ...], kwargs: Any) -> Any:
-    if all(each.is_real for each in args if isinstance(each, Array)) or function.signature or function.otypes:
-        return apply(function, args, kwargs)
-    return callee(function.pyfunc)(*args, **kwargs)
 
 
 class _Seeded(random.Random):
@@ -259,6 +253,12 @@ def _global_name(name: str) -> None:
         trace.watch.global_name(frame.f_globals, name)
 
 
+def _imported(place: tuple[Any, str]) -> None:
+    module, name = place
+    if (trace := active()) and isinstance(module, ModuleType) and owner_of(module) is Owner.USER:
+        trace.watch.global_name(vars(module), name)
+
+
 def _leaving(_: None) -> None:
     """Name values after the variables that hold them, for the printer and for `keep=`."""
     if trace := active():
@@ -268,7 +268,7 @@ def _leaving(_: None) -> None:
                 trace.variables[name] = value.id
 
 
-HOOKS = bytecode.Hooks(*map(bytecode.Hook, (_loaded, _owner, _operand, callee, _global_name, _leaving)))
+HOOKS = bytecode.Hooks(*map(bytecode.Hook, (_loaded, _owner, _operand, callee, _global_name, _imported, _leaving)))
 
 
 @replaces(getattr)

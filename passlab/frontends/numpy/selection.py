@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from passlab.core.combiners import COMBINERS
+from passlab.core.numerics import is_inexact
 from passlab.core.ops.shape import iota, pad
 from passlab.core.value import Value, call_name, unsupported
 
@@ -161,6 +162,8 @@ def _reduce(function: Any, selection: Selection, *args: Any, **options: Any) -> 
         return Selection(result, selection.mask, result.ndim - later - 1)
     if function in WITH_WHERE:
         return function(x, *args, where=chosen, **options)
+    if function in (np.nanmax, np.nanmin) and not is_inexact(x.dtype):
+        function = np.max if function is np.nanmax else np.min
     if function in FILLS:
         if function is np.linalg.norm and (args[0] if args else options.get("ord")) not in (None, 1, 2, math.inf):
             refuse("this norm")

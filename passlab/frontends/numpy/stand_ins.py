@@ -11,11 +11,15 @@ from typing import Any
 import numpy as np
 
 from passlab.core.value import Value
+from passlab.frontends.each_element import for_each_element
 
-from .adopt import adopt, fresh, inside
+from .adopt import adopt, as_traced, fresh, inside, mapped, stand_in
 from .array import Array, Number, Scalar, as_python, current_trace
 from .calls import apply
+from .functions.table import array
 from .selection import Selection
+from .trace import in_library
+from .views import einsum_view
 
 # By id, because a callee need not be hashable.
 STAND_INS: dict[int, Callable[..., Any]] = {}
@@ -54,9 +58,8 @@ replaces(np.isscalar)(lambda element: isinstance(element, Scalar) or np.isscalar
 replaces(np.iterable)(lambda y: bool(y.ndim) if isinstance(y, Value) else np.iterable(y))
 replaces(np.fromiter)(lambda iter, *args, **options: apply(np.fromiter, (list(iter), *args), options))
 replaces(np.empty)(lambda *args, **options: apply(np.zeros, args, options))
-
-
 replaces(np.empty_like)(lambda *args, **options: apply(np.zeros_like, args, options))
+replaces(np.ndenumerate)(lambda arr: zip(np.ndindex(np.shape(arr)), apply(np.ravel, (arr,), {}), strict=True))
 replaces(np.diag_indices_from)(lambda arr: apply(np.diag_indices, (len(arr), arr.ndim), {}))
 replaces(np.triu_indices_from)(lambda arr, k=0: apply(np.triu_indices, (arr.shape[0], k, arr.shape[1]), {}))
 replaces(np.tril_indices_from)(lambda arr, k=0: apply(np.tril_indices, (arr.shape[0], k, arr.shape[1]), {}))
@@ -70,7 +73,13 @@ def _nan_to_num(x: Any, copy: bool = True, *args: Any, **options: Any) -> Any:
     return result
 
 
-replaces(np.ndenumerate)(lambda arr: zip(np.ndindex(np.shape(arr)), apply(np.ravel, (arr,), {}), strict=True))
+@replaces(np.einsum)
+def _einsum(*operands: Any, **options: Any) -> Any:
+    if [type(each) for each in operands] == [str, Array] and options.keys() <= {"optimize"}:
+        with in_library():
+            if (view := einsum_view(*operands)) is not None:
+                return view
+    return apply(np.einsum, operands, options)
 
 
 def _conversion(kind: type, *args: Any, **options: Any) -> Any:
@@ -88,14 +97,19 @@ def _math(name: str, *args: Any) -> Any:
     return Number(ufunc(*[_conversion(float, each) for each in args]))
 
 
+def _extreme_of_vector(function: Any, vector: Any) -> Any:
+    """Nothing compares past a NaN, so one that comes first stays, and any other is passed over."""
+    if vector.dtype.kind in "biu":
+        return getattr(vector, function.__name__)()
+    others = np.nanmax(vector) if function is builtins.max else np.nanmin(vector)
+    return np.where(np.isnan(vector[0]), vector[0], others)[()]
+
+
 def _extreme(function: Any, *args: Any, **options: Any) -> Any:
     """`max(a, b)` is `b if b > a else a`, and that is a `where`."""
-    if (
-        len(args) == 1
-        and (isinstance(args[0], Selection) or (_is_unknown(args[0]) and args[0].ndim == 1))
-        and not options
-    ):
-        return getattr(args[0], function.__name__)()
+    is_vector = len(args) == 1 and (isinstance(args[0], Selection) or (_is_unknown(args[0]) and args[0].ndim == 1))
+    if is_vector and not options:
+        return _extreme_of_vector(function, args[0])
     items = list(map(adopt, args[0] if len(args) == 1 else args))
     if options or not any(isinstance(each, Scalar) for each in items):
         return function(items, **options)
@@ -130,6 +144,29 @@ def ufunc_method(ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> An
     if "out" in options and not isinstance(options["out"], tuple):
         options["out"] = (options["out"],)
     return apply(np.ufunc, (ufunc, method, *args), options)
+
+
+def vectorized(function: np.vectorize, hooked: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`hooked` is the function inside, ready to be traced. That happens once, on scalars."""
+    given = {key: adopt(each) for key, each in (*enumerate(args), *kwargs.items())}
+    is_known = all(each.is_real for each in inside(list(given.values())) if isinstance(each, Array))
+    if is_known or function.signature or function.otypes:
+        return apply(function, args, kwargs)
+    varying = {key: mapped(as_traced, each) for key, each in given.items() if key not in function.excluded}
+    gives_tuple = False
+
+    def on_scalars(*scalars: Value) -> list[Value]:
+        nonlocal gives_tuple
+        named = given | dict(zip(varying, map(stand_in, scalars), strict=True))
+        result = hooked(*[named.pop(at) for at in range(len(args))], **named)
+        gives_tuple = isinstance(result, tuple)
+        return [array(as_traced(each)).reshape(()) for each in (result if gives_tuple else [result])]
+
+    arrays = list(map(array, varying.values()))
+    region = current_trace().region([each.type.with_shape(()) for each in arrays], on_scalars)
+    with in_library():
+        results = tuple(map(stand_in, for_each_element(region, arrays)))
+    return results if gives_tuple else results[0]
 
 
 class Joiner:

@@ -15,6 +15,8 @@ import numpy as np
 
 from passlab.core.types import Shape, row_major_strides
 
+NO_KEY = object()  # `None` is an index too
+
 
 @dataclass(slots=True, eq=False)
 class Storage:
@@ -30,7 +32,7 @@ class Step(NamedTuple):
 
     get: Callable[[Any], Any]
     put: Callable[[Any, Any], Any] | None = None  # None for a view that NumPy makes read-only
-    key: Any = None  # of an index
+    key: Any = NO_KEY  # of an index
     is_traced: bool = False  # it has a traced index, so `get` needs a `Value`
 
 
@@ -42,13 +44,17 @@ def is_row_major(shape: Shape, strides: Shape) -> bool:
     return 0 in shape or all(size == 1 or stride == wanted for size, stride, wanted in pairs)
 
 
+def ghost(shape: Shape, strides: Shape) -> np.ndarray:
+    """An array to take views of, to learn their strides. Its elements do not exist, so nothing may read them."""
+    return np.lib.stride_tricks.as_strided(np.empty(1, bool), shape, strides)
+
+
 def reshaped_strides(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:
     """None if the new shape needs a copy."""
     if is_row_major(shape, strides):
         return row_major_strides(new_shape)
     try:
-        # Only the bookkeeping of this array is used: its elements do not exist.
-        return np.lib.stride_tricks.as_strided(np.empty(1, bool), shape, strides).reshape(new_shape, copy=False).strides
+        return ghost(shape, strides).reshape(new_shape, copy=False).strides
     except ValueError:
         return None
 

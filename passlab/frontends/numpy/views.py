@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -15,9 +16,9 @@ from passlab.core.value import Value, unsupported
 
 from .adopt import as_traced, mapped
 from .array import Array, Scalar
-from .functions import indexing, keys, shapes
-from .functions.table import as_shape, only
-from .storage import Step, is_row_major, reshaped_strides
+from .functions import einsum, indexing, keys, shapes
+from .functions.table import as_shape, only, static
+from .storage import NO_KEY, Step, ghost, is_row_major, reshaped_strides
 
 # Each gets a stand-in first. It gives None where NumPy makes a new array, and the call then goes the usual way.
 ALIASES: dict[Any, Callable[..., Any]] = {}
@@ -35,7 +36,7 @@ def view_of(array: Array, step: Step, strides: Shape | None = None) -> Array:
     part = step.get(array.traced() if step.is_traced else array.content())
     if isinstance(array, Scalar):
         part = Value(part.graph, part.id, part.type)
-        return Array(part) if part.ndim or step.key is not None else Scalar(part)
+        return Array(part) if part.ndim or step.key is not NO_KEY else Scalar(part)
     return Array(part, strides, array, step)
 
 
@@ -75,13 +76,7 @@ def _reshape(array: Array, *sizes: Any, order: str = "C", copy: Any = None) -> A
 @aliases(np.ravel)
 def _ravel(array: Array, order: str = "C") -> Any:
     if order in ("A", "K"):
-        order = (
-            "F"
-            if array.flags.f_contiguous and not array.flags.c_contiguous
-            else "C"
-            if array.flags.c_contiguous
-            else order
-        )
+        order = "C" if array.flags.c_contiguous else "F" if array.flags.f_contiguous else order
     only("order", order, ("C", "F"))
     array = array.transpose() if order == "F" else array  # type: ignore[assignment]
     return array.reshape(-1) if is_row_major(array.shape, array.layout) else array.flatten()
@@ -102,26 +97,48 @@ def _reinterpret(array: Array, dtype: Any = None) -> Array:
     return view_of(array, step, array.layout if dtype.itemsize == array.itemsize else None)
 
 
+def _part_strides(array: Array) -> Shape:
+    """The real and the imaginary parts of an array lie in turn."""
+    return tuple(2 * stride for stride in array.layout)
+
+
 @aliases(np.real)
 def _real(array: Array) -> Array:
     step = Step(np.real, lambda whole, part: make_complex(part, whole.imag))
-    return view_of(array, step, array.layout) if array.dtype.kind == "c" else array
+    return view_of(array, step, _part_strides(array)) if array.dtype.kind == "c" else array
 
 
 @aliases(np.imag)
 def _imag(array: Array) -> Array:
-    put = (lambda whole, part: make_complex(whole.real, part)) if array.dtype.kind == "c" else None
-    return view_of(array, Step(np.imag, put), array.layout)
+    if array.dtype.kind != "c":
+        return view_of(array, Step(np.imag), array.layout)
+    return view_of(array, Step(np.imag, lambda whole, part: make_complex(whole.real, part)), _part_strides(array))
 
 
-def _read_only(function: Any) -> None:
-    @aliases(function)
-    def view(array: Array, *args: Any, **options: Any) -> Array:
-        return view_of(array, Step(lambda whole: function(whole, *mapped(as_traced, args), **options)))
+def _read_only(function: Any, array: Array, *args: Any, **options: Any) -> Array:
+    args, options = static(args, "a view"), {name: static(each, name) for name, each in options.items()}
+    strides = function(ghost(array.shape, array.layout), *args, **options).strides
+    return view_of(array, Step(lambda whole: function(whole, *args, **options)), strides)
 
 
 for _function in (np.broadcast_to, np.diagonal, np.lib.stride_tricks.sliding_window_view):
-    _read_only(_function)
+    aliases(_function)(functools.partial(_read_only, _function))
+aliases(np.diag)(lambda array, k=0: _read_only(np.diagonal, array, k) if array.ndim == 2 else None)
+
+
+def einsum_view(subscripts: str, array: Array) -> Array | None:
+    """An einsum of one array that sums nothing. It may be written to, as in `np.einsum("ii->i", a)[:] = 1`."""
+    (term,), wanted = einsum.parse(subscripts, [array])
+    if len(wanted) < len(set(term.labels)) or not wanted:
+        return None
+
+    def put(whole: Any, part: Any) -> Any:
+        places = np.einsum(subscripts, iota((whole.size,)).reshape(whole.shape))
+        return indexing.setitem(whole.ravel(), places, part).reshape(whole.shape)
+
+    labelled = list(zip(term.labels, array.layout, strict=True))
+    strides = tuple(sum(stride for each, stride in labelled if each == label) for label in wanted)
+    return view_of(array, Step(functools.partial(np.einsum, subscripts), put), strides)
 
 
 @aliases(np.lib.stride_tricks.as_strided)
@@ -140,15 +157,23 @@ def _as_strided(array: Array, shape: Any = None, strides: Any = None, **_: Any) 
     def get(whole: Any) -> Any:
         return whole.ravel()[sum(iota(sizes, axis) * step for axis, (step, _) in enumerate(steps))]
 
-    return view_of(array, Step(get, is_traced=True))
+    return view_of(array, Step(get, is_traced=True), tuple(step for step, _ in steps))
 
 
 @aliases(np.asarray, np.asanyarray)
 def _as_array(array: Array, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Array | None:
     is_same = type(array) is Array and not copy and (dtype is None or array.dtype == dtype)
-    return array if is_same and (order != "C" or is_row_major(array.shape, array.layout)) else None
+    is_in_order = {"C": array.flags.c_contiguous, "F": array.flags.f_contiguous}.get(order, True)
+    return array if is_same and is_in_order else None
 
 
-aliases(np.ascontiguousarray)(lambda array, dtype=None: _as_array(array, dtype, "C"))
+aliases(np.ascontiguousarray)(lambda array, dtype=None: _as_array(np.atleast_1d(array), dtype, "C"))
+aliases(np.asfortranarray)(lambda array, dtype=None: _as_array(np.atleast_1d(array), dtype, "F"))
+aliases(np.require)(lambda array, dtype=None, requirements=None: None if requirements else _as_array(array, dtype))
+aliases(np.ndarray.conjugate)(lambda array: None if array.dtype.kind == "c" else array)
 aliases(np.array)(lambda array, dtype=None, *, copy=True, **_: _as_array(array, dtype, copy=copy) if not _ else None)
-aliases(np.astype, np.ndarray.astype)(lambda array, dtype, *_, copy=True, **__: _as_array(array, dtype, copy=copy))
+
+
+@aliases(np.astype, np.ndarray.astype)
+def _as_type(array: Array, dtype: Any, order: Any = None, *casting: Any, copy: bool = True, **_: Any) -> Array | None:
+    return _as_array(array, dtype, order, copy=copy)

@@ -101,7 +101,7 @@ class Scope:
         given = operator.bind(inputs, attributes)
         tensors = [value for name, value in given if operator.kinds[name] == "Tensor"]
         folds = operator.folds and all(map(_is_shape_like, tensors))
-        narrow = next((each.dtype for each in tensors if operator.wide and is_narrow_float(each.dtype)), None)
+        narrow = tensors[0].dtype if operator.wide and is_narrow_float(tensors[0].dtype) else None
 
         def prepared(kind: str, value: Any) -> Any:
             if kind in READERS:

@@ -47,9 +47,12 @@ def from_nested(object: Any, dtype: Any = None, *, copy: Any = True, order: Any 
     return result.reshape((1,) * (ndmin - result.ndim) + result.shape)
 
 
-@implements(np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray, np.require)
+@implements(np.asarray, np.asanyarray, np.require)
 def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, requirements: Any = None) -> Any:
     return array(a, dtype)
+
+
+implements(np.ascontiguousarray, np.asfortranarray)(lambda a, dtype=None: np.atleast_1d(array(a, dtype)))
 
 
 @implements(np.fromiter)

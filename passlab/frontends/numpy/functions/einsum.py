@@ -44,7 +44,7 @@ def _labels(text: str, ndim: int) -> list[Label]:
     return [*before, *range(spare)[::-1], *after]
 
 
-def _parse(subscripts: str, values: Sequence[Any]) -> tuple[list[Term], list[Label]]:
+def parse(subscripts: str, values: Sequence[Any]) -> tuple[list[Term], list[Label]]:
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     if inputs.count(",") + 1 != len(values):
         raise ValueError(f"the einsum subscripts {subscripts!r} do not fit {len(values)} operands")
@@ -104,7 +104,7 @@ def einsum(*operands: Any, dtype: Any = None, optimize: Any = False, casting: An
     if not isinstance(operands[0], str):
         output = f"->{_spelled(operands[-1])}" if len(operands) % 2 else ""
         operands = (",".join(map(_spelled, operands[1::2])) + output, *operands[:-1:2])
-    terms, wanted = _parse(operands[0], factors(*[array(each, dtype) for each in operands[1:]]))
+    terms, wanted = parse(operands[0], factors(*[array(each, dtype) for each in operands[1:]]))
     terms = list(map(_without_repeats, terms))
     sizes: dict[Label, int] = {}
     for label, size in (pair for term in terms for pair in term.sizes.items()):

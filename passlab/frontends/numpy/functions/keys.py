@@ -12,7 +12,7 @@ from passlab.core.ops.promotion import as_operand, common_shape
 from passlab.core.types import Shape
 from passlab.core.value import Value
 
-from .table import same_expression, static
+from .table import array, same_expression, static
 
 MAX_TERMS = 64  # of the sums that are searched to find the length of a slice
 
@@ -140,7 +140,10 @@ def _span(item: slice, size: int) -> Span:
         distance = _fixed_distance(start, stop)
         if distance is not None:
             step = 1 if item.step is None else operator.index(item.step)
-            return Span(start, step, len(range(0, distance, step)))
+            # Across zero, a slice in Python has another length. Starting past the end makes that an IndexError.
+            first = array(start, np.int64)
+            first = np.where((first < 0) == (first + distance < 0), first, size)
+            return Span(first, step, len(range(0, distance, step)))
     need = "the length of a slice is fixed when it is traced. Write x[i : i + n], or mask with np.arange(len(x)) < i"
     kept = range(size)[
         slice(*[each.known(need)[()] if isinstance(each, Value) else each for each in (start, stop, item.step)])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from passlab.core.graph import full
-from passlab.core.numerics import is_inexact
+from passlab.core.numerics import accumulator_dtype, is_inexact
 from passlab.core.ops.indexing import gather, take_along_last
 from passlab.core.ops.promotion import WEAK_TYPES, common_dtype
 from passlab.core.ops.sorting import rank
@@ -16,7 +16,7 @@ from passlab.core.value import Value
 
 from .reductions import reduced_count
 from .shapes import broadcast_to, moveaxis
-from .table import array, as_axes, as_inexact, flat_unless_axis, implements, only
+from .table import array, as_axes, as_inexact, checked, flat_unless_axis, implements, only
 
 MAX_COMPARISONS = 8  # up to this many sorted elements, comparing with each beats a binary search
 
@@ -79,7 +79,8 @@ def _median(skip_nan: bool, a: Any, axis: Any = None, *, keepdims: bool = False)
     axes = as_axes(axis, a.ndim)
     rows, count = _sorted_rows(a, axes, skip_nan)
     low, high = (as_inexact(_at(rows, np.atleast_1d(middle // 2))) for middle in (count - 1, count))
-    return _arranged(np.where(count % 2 == 1, low, (low + high) / 2), (), a, axes, keepdims)
+    mean = (low.astype(accumulator_dtype(low.dtype)) + high) / 2
+    return _arranged(np.where(count % 2 == 1, low, mean.astype(low.dtype)), (), a, axes, keepdims)
 
 
 def _quantile(
@@ -91,7 +92,9 @@ def _quantile(
     dtype = as_inexact(a).dtype if weak else common_dtype(as_inexact(a), as_inexact(q))
     fractions = as_inexact(q) / scale
     known = array(q).constant
-    if known is not None and not ((known >= 0) & (known <= scale)).all():
+    if known is None:
+        fractions = checked(fractions, ((fractions >= 0) & (fractions <= 1)).all())
+    elif not ((known >= 0) & (known <= scale)).all():
         raise ValueError(f"{'Percentiles' if scale == 100 else 'Quantiles'} must be in the range [0, {scale}]")
     rows, count = _sorted_rows(a, axes, skip_nan)
     place = (count - 1) * fractions.ravel()

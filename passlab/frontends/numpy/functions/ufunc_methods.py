@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from passlab.core.combiners import COMBINERS
+from passlab.core.numerics import is_inexact
 from passlab.core.ops.promotion import common_dtype
 from passlab.core.ops.ufuncs import apply_ufunc
-from passlab.core.value import no_such_function
+from passlab.core.value import no_such_function, unsupported
 
 from .indexing import setitem
 from .reductions import ON_BOOL, accumulate_with, reduce_with, working_dtype
@@ -75,6 +76,8 @@ def reduceat(ufunc: Any, a: Any, indices: Any, axis: int = 0, dtype: Any = None)
 
 @implements(np.ufunc.at, in_place=True)
 def at(a: Any, ufunc: Any, indices: Any, b: Any = None) -> Any:
+    if b is not None and a.dtype.kind in "biu" and is_inexact(common_dtype(a, b)):
+        raise unsupported(f"np.{ufunc.__name__}.at cannot be traced with floats for {a.dtype}. Convert one of the two")
     if ufunc is np.subtract:
         ufunc, b = np.add, -array(b, common_dtype(a, b))
     if ufunc.__name__ not in COMBINERS:

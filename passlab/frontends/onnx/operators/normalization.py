@@ -11,11 +11,15 @@ from passlab.frontends.onnx.operators.table import Ints, Tensor, along, operator
 from passlab.frontends.onnx.tensors import dtype_of
 
 
+def _widened(x: Tensor) -> Tensor:
+    return x.astype(accumulator_dtype(x.dtype))
+
+
 def _from(axis: int, x: Tensor) -> tuple[int, ...]:
     return tuple(range(normalize_axis_index(axis, x.ndim), x.ndim))
 
 
-@operator("BatchNormalization", wide=True)
+@operator("BatchNormalization")
 def batch_norm(
     x: Tensor,
     scale: Tensor,
@@ -29,17 +33,21 @@ def batch_norm(
     spatial: int = 1,
     outputs: int,
 ) -> Tensor:
+    """The input, the scale and bias, and the statistics may each have a type of their own."""
     # Without `spatial`, every position has statistics of its own, like a channel.
-    data = x if spatial and x.ndim > 1 else x.reshape(x.shape[0], -1)
-    given = [each.reshape(-1).astype(x.dtype) for each in (scale, bias, mean, variance)]
+    data = _widened(x if spatial and x.ndim > 1 else x.reshape(x.shape[0], -1))
+
+    def normalized(*statistics: Tensor) -> Tensor:
+        vectors = (each.reshape(-1).astype(data.dtype) for each in (scale, bias, *statistics))
+        return nn.batch_norm_inference(data, *vectors, epsilon=epsilon).reshape(x.shape).astype(x.dtype)
+
+    def running(old: Tensor, new: Tensor) -> Tensor:
+        return (_widened(old) * momentum + new * (1 - momentum)).astype(old.dtype)
+
     if not training_mode and outputs == 1:
-        return nn.batch_norm_inference(data, *given, epsilon=epsilon).reshape(x.shape)
+        return normalized(mean, variance)
     found = nn.moments(data, (0, *range(2, data.ndim)))
-    running = (
-        old * momentum + new.astype(old.dtype) * (1 - momentum)
-        for old, new in zip((mean, variance), found, strict=True)
-    )
-    return nn.batch_norm_inference(data, *given[:2], *found, epsilon=epsilon).reshape(x.shape), *running
+    return normalized(*found), *map(running, (mean, variance), found)
 
 
 @operator("LayerNormalization")
@@ -56,7 +64,7 @@ def layer_norm(
     result = nn.layer_norm(x, scale, bias, axes=_from(axis, x), epsilon=epsilon)
     if outputs == 1:
         return result
-    mean, variance = nn.moments(x.astype(accumulator_dtype(x.dtype)), _from(axis, x), keepdims=True)
+    mean, variance = nn.moments(_widened(x), _from(axis, x), keepdims=True)
     return result, *(each.astype(dtype_of(stash_type)) for each in (mean, 1 / np.sqrt(variance + epsilon)))
 
 

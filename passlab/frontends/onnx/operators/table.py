@@ -51,7 +51,7 @@ class Operator:
     rest: str | None  # the one that takes any further inputs
     required: frozenset[str]
     folds: bool  # runs at once on small integer arrays, as shape arithmetic needs
-    wide: bool  # computes float16 and bfloat16 in float32, and rounds once
+    wide: bool  # computes float16 and bfloat16 in float32, and rounds once, to the type of its first input
 
     def bind(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[tuple[str, Any]]:
         """The inputs that are present, each with the name of its parameter."""
