@@ -13,7 +13,7 @@ from passlab.core.errors import Error, VerifyError
 from passlab.core.ir import Module
 from passlab.core.verify import verify
 from passlab.debugger.edges import edge_inputs
-from passlab.debugger.findings import SAME, Finding, compare
+from passlab.debugger.findings import SAME, Finding
 from passlab.debugger.judge import SEVERITY, Difference, Verdict
 from passlab.debugger.native import check_native, is_simulated
 from passlab.debugger.origin import Origin, against_expected, against_origin
@@ -22,6 +22,7 @@ from passlab.debugger.report import Report, Table, count
 from passlab.debugger.runs import MOST_LOOP_WORK, QUICK_LOOP_WORK, Run, evaluate, loop_work
 from passlab.debugger.snapshot import Snapshot
 from passlab.debugger.step import Step
+from passlab.debugger.substeps import compare_in_parts
 
 if TYPE_CHECKING:
     from passlab.debugger.recording import Recording
@@ -163,7 +164,7 @@ class _Checker:
             return Finding("unchecked", problem="its input cannot be run"), evaluate(after, inputs, tick=self.tick)
         if after is run.module and not run.error:
             return SAME, run
-        return compare(run, after, step.rewrites, self.tick)
+        return compare_in_parts(step, run, after, step.rewrites, self.tick)
 
     def run_natively(self, lowered: Module) -> None:
         """Native code also stands in for the evaluator on steps with long loops."""

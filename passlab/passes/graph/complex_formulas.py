@@ -116,17 +116,22 @@ def less_equal(z: Parts, w: Parts) -> Any:
     return less(z, w) | equal(z, w)
 
 
+def _rescaled(z: Parts) -> tuple[Parts, Any]:
+    """z times a power of two that takes it away from overflow and from the denormals, and that power."""
+    info, size = np.finfo(z.real.dtype), np.maximum(abs(z.real), abs(z.imag))
+    small = info.smallest_normal / info.eps
+    scale = select(size > info.max / 4, info.dtype.type(0.25), select(size < small, 1 / info.eps**2, 1.0))
+    return z.map(lambda part: part * scale), scale
+
+
 @formula
 def divide(z: Parts, w: Parts) -> Parts:
     """Smith's method: divide through by the larger part of w, so that |w|**2 is never formed."""
     flat = abs(w.real) >= abs(w.imag)
-    top, bottom = where(flat, z, over_i(z)), where(flat, w, over_i(w))
-    eps, larger = np.finfo(z.real.dtype).eps, abs(bottom.real)
-    scale = select(larger > 0.25, 0.25, select(larger < eps / 4, 1 / eps, 1.0))  # away from overflow and denormals
-    top, bottom = (each.map(lambda part: part * scale) for each in (top, bottom))
+    (top, top_scale), (bottom, bottom_scale) = (_rescaled(where(flat, each, over_i(each))) for each in (z, w))
     slope = bottom.imag / bottom.real
-    size = bottom.real + bottom.imag * slope
-    quotient = Parts((top.real + top.imag * slope) / size, (top.imag - top.real * slope) / size)
+    size, scale = bottom.real + bottom.imag * slope, bottom_scale / top_scale
+    quotient = Parts(top.real + top.imag * slope, top.imag - top.real * slope).map(lambda part: part / size * scale)
     return where(flat & (w.real == 0), z.map(lambda part: part * np.inf), quotient)
 
 
@@ -193,7 +198,10 @@ def whole_power(z: Parts, count: int) -> Parts:
 def power(z: Parts, w: Parts) -> Parts:
     zero = z.filled(0)
     of_zero = where(w.real > 0, zero, z.filled(np.nan, np.nan))
-    return where(equal(w, zero), z.filled(1), where(equal(z, zero), of_zero, exp(w * log(z))))
+    exponent = w * log(z)
+    vanishes = (np.exp(exponent.real) == 0) & isinf(exponent.imag)  # so an angle that overflowed does not matter
+    value = where(vanishes, zero, exp(exponent))
+    return where(equal(w, zero), z.filled(1), where(equal(z, zero), of_zero, value))
 
 
 @formula

@@ -1,0 +1,35 @@
+"""What long runs of the fuzzer found, each reduced."""
+
+import numpy as np
+import pytest
+
+import passlab as pl
+
+
+def assert_right(function, *args):
+    checked = pl.debug(function, *args).check()
+    assert checked.ok, checked.headline()
+
+
+@pytest.mark.parametrize(
+    ("top", "bottom", "dtype"),
+    [
+        (5e-324, 1, np.complex128),
+        (1e-45, 2e-4 + 1e-4j, np.complex64),
+        (1e-45j, 1e-45, np.complex64),
+        (-1e38, 3e-20, np.complex64),
+        (3e38 + 3e38j, 3e38 - 3e38j, np.complex64),
+    ],
+)
+def test_a_complex_quotient_is_right_at_the_ends_of_the_range(top, bottom, dtype):
+    z, w = np.array([top], dtype), np.array([bottom], dtype)
+    np.testing.assert_array_equal(pl.jit(np.divide)(z, w), pl.evaluate(pl.trace(np.divide, z, w), z, w))
+
+
+def test_a_complex_power_that_vanishes_is_zero_whatever_its_angle():
+    assert pl.jit(np.power)(np.array([-0.9 + 0.1j]), np.array([6e307 + 0j])) == 0
+
+
+def test_a_rewrite_is_judged_on_the_operands_that_an_earlier_one_of_its_step_gave():
+    assert_right(lambda z: np.arcsinh(z) == 0, np.array([-1e-45], np.complex64))
+    assert_right(lambda z: 1 / np.expm1(z), np.array([1.7e308], np.complex128))
