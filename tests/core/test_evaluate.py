@@ -43,3 +43,22 @@ def test_attributes_that_nothing_could_run_do_not_verify(call, message):
 def test_an_integer_of_any_size_compares_exactly():
     less, greater = pl.evaluate(pl.trace(lambda n: (n < 10**400, n > -(10**400)), np.uint8([1])), np.uint8([1]))
     assert less.all() and greater.all()
+
+
+LOOP = """module level=buffer
+%y = alloc : i64[4]
+launch(%y, modes=("out",)) {{
+  %out = parameter : i64[4]
+  for(axis="i", {}) {{
+    %i = indices(at=[i])
+    write(%out, %i, at=[i])
+  }}
+}}
+return %y"""
+
+
+def test_a_loop_counts_in_ints():
+    assert pl.compile(pl.parse(LOOP.format("stop=4, count=4")))().tolist() == [0, 1, 2, 3]
+    for bounds in "stop=4, count=0.5", "stop=4, count=True", "stop=4.0", "stop=True", "stop=4, clamp=1":
+        with pytest.raises(pl.VerifyError, match=r"must be (an int|True or False)"):
+            pl.parse(LOOP.format(bounds))

@@ -182,7 +182,7 @@ def test_a_barrier_orders_an_exchange():
     [
         ("st(%in, %a, at=[thread])", "cannot write to its input"),
         ("st(%out, %a, at=[lane])", "nothing binds"),
-        ("%b = shuffle_xor(%a, distance=32)", "same warp"),
+        ("%b = shuffle_xor(%a, distance=32)", "within a warp"),
         ("%b = shared : f32[20000]", "may share"),
         ("%b = load(%in, at=[0])", "cannot be in a grid"),
     ],

@@ -22,9 +22,10 @@ from passlab.core.graph import emit
 from passlab.core.ir import Instruction, Region
 from passlab.core.literal import Opaque
 from passlab.core.op import define, require
+from passlab.core.ops.checks import check_int
 from passlab.core.ops.effects import run_callback
 from passlab.core.ops.kernel import check_kernel_region
-from passlab.core.types import MAX_ELEMENTS, Type, type_of
+from passlab.core.types import Type, type_of
 from passlab.core.verify import MODULE_CHECKS
 from passlab.core.verify_buffers import verify_buffers
 
@@ -36,7 +37,7 @@ MODULE_CHECKS.append(verify_buffers)
 
 
 def _check_offset(offset: int, type: Type) -> None:
-    require(isinstance(offset, int) and 0 <= offset <= MAX_ELEMENTS, "an offset is a number of bytes, from 0")
+    check_int("an offset in bytes", offset)
     require(offset % type.dtype.itemsize == 0, "the offset {} is not aligned to an element of {}", offset, type)
 
 

@@ -13,7 +13,18 @@ from passlab.core.errors import VerifyError
 from passlab.core.index import MAX_NUMBER, Index
 from passlab.core.ir import Instruction
 from passlab.core.op import require
-from passlab.core.types import Type
+from passlab.core.types import MAX_ELEMENTS, Type
+
+
+def check_int(name: str, value: Any, least: int = 0, most: int = MAX_ELEMENTS) -> None:
+    """Neither 2.0 nor True will do: an emitter writes the number as Python spells it."""
+    if type(value) is not int or not least <= value <= most:
+        raise VerifyError(f"{name} must be an int from {least} to {most}, not {value!r}")
+
+
+def check_flags(**flags: Any) -> None:
+    for name, value in flags.items():
+        require(type(value) is bool, "{} must be True or False, not {!r}", name, value)
 
 
 def check_ints(name: str, values: Any, count: int | None = None, least: int | None = 0) -> None:

@@ -27,8 +27,8 @@ from passlab.core.index import Index, Ranges, as_variables
 from passlab.core.ir import Instruction, Region
 from passlab.core.op import OPS, define, require
 from passlab.core.ops import loops, points, threads, words
-from passlab.core.ops.checks import check_buffer_use, check_guards
-from passlab.core.types import MAX_ELEMENTS, Type, tensor
+from passlab.core.ops.checks import check_buffer_use, check_flags, check_guards, check_int, check_ints
+from passlab.core.types import Type, tensor
 
 if TYPE_CHECKING:
     from passlab.core.value import Value
@@ -50,7 +50,8 @@ def _kernel_type(
     require(region.parameter_types[: len(inputs)] == inputs, "its parameters must be its inputs and then its results")
     require(isinstance(name, str) and not region.outputs, "it has a name, and its region gives nothing")
     for result, source in updates:
-        require(0 <= result < len(results) and 0 <= source < len(inputs), "updates holds (result, input) positions")
+        check_ints("an entry of updates", (result, source))
+        require(result < len(results) and source < len(inputs), "updates holds (result, input) positions")
         require(results[result] == inputs[source], "a result must have the type of the input that it updates")
     return results
 
@@ -109,12 +110,11 @@ def _nest_outputs(
     region: Region, axes: Axes, tile: Axes = (), unroll: bool = False, parallel: bool = False, spread: Axes = ()
 ) -> tuple[Type, ...]:
     for name, size in (*axes, *tile, *spread):
-        require(re.fullmatch(r"[a-z][a-z0-9]*", name) and isinstance(size, int), "an axis is a name and a size")
-        require(0 <= size <= MAX_ELEMENTS, f"the axis {name} cannot have {size} points")
+        require(re.fullmatch(r"[a-z][a-z0-9]*", name), "an axis is a name and a size")
+        check_int(f"the size of the axis {name}", size)
     require(len(dict(axes)) == len(axes) and not region.parameters, "it has distinct axes and no parameters")
-    require(
-        all(lanes > 0 for _, lanes in tile) and {type(unroll), type(parallel)} == {bool}, "its schedule is malformed"
-    )
+    require(all(lanes > 0 for _, lanes in tile), "a tile cannot be empty")
+    check_flags(unroll=unroll, parallel=parallel)
     require(not any(output.shape for output in region.output_types), "its region gives scalars")
     return region.output_types
 
@@ -123,6 +123,7 @@ def _stage_type(
     *, regions: tuple[Region], axes: Axes, combiners: Sequence[Combiner], ordered: bool, **schedule: Any
 ) -> Sequence[Type]:
     outputs = _nest_outputs(regions[0], axes, **schedule)
+    check_flags(ordered=ordered)
     require(sum(each.arity for each in combiners) == len(outputs), "each output of its region needs a combiner")
     for combiner, (first, *positions) in points.grouped(combiners, outputs):
         require(combiner.accepts(first.dtype), "{} cannot combine {}", combiner, first.dtype)
@@ -144,7 +145,9 @@ def _ranking_type(
 ) -> tuple[()]:
     (key,), ((_name, size),) = _nest_outputs(regions[0], axes), axes
     dtype = key.dtype if values else np.dtype(np.int64)
-    require(positions.dtype == dtype and 0 <= count <= min(size, positions.size), "it writes `count` of {}", dtype)
+    check_flags(descending=descending, values=values)
+    check_int("count", count, most=min(size, positions.size))
+    require(positions.dtype == dtype, "it writes {}", dtype)
     require(not values or count == size, "with `values`, it writes the whole row")
     return ()
 

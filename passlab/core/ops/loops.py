@@ -23,8 +23,8 @@ from passlab.core.bounds import Guard, Guards
 from passlab.core.index import Index, Ranges, as_variables
 from passlab.core.ir import Instruction, Region
 from passlab.core.op import OPS, define, require
-from passlab.core.ops.checks import check_buffer_use, check_guards
-from passlab.core.types import MAX_ELEMENTS, DType, Shape, Type, tensor
+from passlab.core.ops.checks import check_buffer_use, check_flags, check_guards, check_int, check_ints
+from passlab.core.types import DType, Shape, Type, tensor
 
 if TYPE_CHECKING:
     from passlab.core.evaluate import Arrays, Machine
@@ -55,7 +55,10 @@ def _for_type(
 ) -> Any:
     (body,) = regions
     require(body.parameter_types == carried == body.output_types, "its region takes and gives the carried values")
-    require(isinstance(start, Index) and (count is None or 0 < count <= MAX_ELEMENTS), "it has a start and a count")
+    require(isinstance(start, Index), "its start is an index")
+    check_flags(clamp=clamp)
+    if count is not None:
+        check_int("count", count, least=1)
     return carried
 
 
@@ -113,7 +116,7 @@ def _write_type(buffer: Type, value: Type, *dynamic: Type, at: Index, guards: Gu
 
 
 def _indices_type(*dynamic: Type, at: Index, lanes: Lanes, dtype: DType) -> Type:
-    require(dtype in (np.int32, np.int64), "it gives int32 or int64")
+    require(isinstance(dtype, np.dtype) and dtype in (np.int32, np.int64), "it gives int32 or int64")
     return _tile_type(dtype, lanes, dynamic)
 
 
@@ -157,7 +160,8 @@ def _run_mask(machine: Machine, access: Instruction, *dynamic: np.ndarray) -> np
 
 
 def _shuffle_type(tile: Type, *, picks: Shape) -> Type:
-    require(tile.shape and all(0 <= pick < tile.shape[-1] for pick in picks), "each pick is a lane of the last axis")
+    check_ints("picks", picks)
+    require(tile.shape and all(pick < tile.shape[-1] for pick in picks), "each pick is a lane of the last axis")
     return tile.with_shape((*tile.shape[:-1], len(picks)))
 
 
@@ -248,7 +252,7 @@ def _check_loops(region: Region, ranges: Ranges, buffers: set[int], read_only: C
 def bound(ranges: Ranges, variables: Sequence[tuple[str, int]]) -> Ranges:
     for name, size in variables:
         require(re.fullmatch(r"[a-z_][a-z0-9_]*", name) and name not in ranges, f"{name!r} is not a new variable")
-        require(isinstance(size, int) and 0 <= size <= MAX_ELEMENTS, f"{name} cannot have {size} values")
+        check_int(f"the number of values of {name}", size)
         ranges = {**ranges, name: size}
     return ranges
 

@@ -10,6 +10,7 @@ from passlab.core.composite import as_value
 from passlab.core.graph import emit
 from passlab.core.numerics import widen
 from passlab.core.op import define, require
+from passlab.core.ops.checks import check_flags
 from passlab.core.types import Type, is_narrow_float, tensor
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 def _rank_type(x: Type, *, count: int, descending: bool) -> Type:
     require(x.ndim, "a scalar has no axis to sort")
     require(x.dtype.kind != "c", "complex numbers have no order")
-    require(type(descending) is bool, f"descending must be true or false, not {descending!r}")
+    check_flags(descending=descending)
     require(type(count) is int and 0 <= count <= x.shape[-1], f"cannot take {count!r} of {x.shape[-1]} elements")
     return tensor(np.int64, (*x.shape[:-1], count))
 
@@ -40,11 +41,15 @@ define(
     doc="The positions of the first `count` elements in the stable order of the last axis. NaN is the largest.",
 )
 
+
+def _sort_type(x: Type, *, descending: bool) -> Type:
+    _rank_type(x, count=0, descending=descending)
+    return x
+
+
 define(
     "sort",
-    lambda x, *, descending: x.with_shape(
-        _rank_type(x, count=x.shape[-1] if x.ndim else 0, descending=descending).shape
-    ),
+    _sort_type,
     lambda x, *, descending: np.take_along_axis(x, _rank(x, count=x.shape[-1], descending=descending), -1),
     defaults={"descending": False},
     doc="The elements themselves, in the order that `rank` gives.",

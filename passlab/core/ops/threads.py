@@ -28,7 +28,7 @@ from passlab.core.ir import Instruction, Region
 from passlab.core.lockstep import WARP, Memory, Wave, waves
 from passlab.core.op import OPS, define, require
 from passlab.core.ops import loops
-from passlab.core.ops.checks import check_buffer_use
+from passlab.core.ops.checks import check_buffer_use, check_int
 from passlab.core.types import Type, tensor
 
 if TYPE_CHECKING:
@@ -57,15 +57,15 @@ def dynamic_operands(instruction: Instruction) -> tuple[int, ...]:
 def _grid_type(*, regions: tuple[Region], blocks: int, threads: int) -> tuple[()]:
     (region,) = regions
     require(not region.parameters and not region.outputs, "its region takes and gives nothing")
-    require(blocks in range(1, MAX_BLOCKS + 1), f"it has 1 to {MAX_BLOCKS} blocks")
-    require(
-        threads in range(WARP, MAX_THREADS + 1, WARP), f"a block has whole warps, and {MAX_THREADS} threads at most"
-    )
+    check_int("blocks", blocks, 1, MAX_BLOCKS)
+    check_int("threads", threads, WARP, MAX_THREADS)
+    require(threads % WARP == 0, "a block has whole warps")
     require(shared_bytes(region) <= MAX_SHARED_BYTES, f"a block may share {MAX_SHARED_BYTES} bytes")
     return ()
 
 
 def _check_vector(buffer: Type, count: int, dynamic: Sequence[Type]) -> None:
+    check_int("count", count)
     fits = count in (1, 2, 4, 8) and count * buffer.dtype.itemsize <= VECTOR_BYTES
     require(fits, f"it moves 1, 2, 4 or 8 elements, and {VECTOR_BYTES} bytes at most")
     require(all(each == tensor(np.int64) for each in dynamic), "dynamic indices are int64 scalars")
@@ -89,7 +89,8 @@ def _shared_type(*, types: tuple[Type]) -> Type:
 
 
 def _shuffle_type(value: Type, *, distance: int) -> Type:
-    require(not value.shape and distance in range(1, WARP), "it takes a scalar, from a thread of the same warp")
+    require(not value.shape, "it takes a scalar")
+    check_int("the distance within a warp", distance, 1, WARP - 1)
     return value
 
 
