@@ -19,7 +19,7 @@ from passlab.debugger.step import Step
 def compare_in_parts(
     step: Step, old: Run, after: Module, rewrites: Sequence[Rewrite], tick: Callable[[], None]
 ) -> tuple[Finding, Run]:
-    """As `compare`, for some consecutive rewrites of a step. Only a stock pass is sure to do the same when run again."""
+    """As `compare`, for consecutive rewrites of a step. Only a stock pass is sure to do the same when run again."""
     finding, new = compare(old, after, rewrites, tick)
     suspects = finding.suspects
     is_compound = len(suspects) > 1 and any(each.kind != "exact" for each in suspects)
