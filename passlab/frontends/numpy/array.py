@@ -105,12 +105,9 @@ class Array(Value):
         if self.parent is None:
             content = self.storage.content
             if isinstance(content, Value) and self.storage.scope not in current_trace().scopes:
-                inner = content.graph is active()
-                raise (
-                    unsupported("an array made in a loop or branch was used after it: return it")
-                    if inner
-                    else Error(LEAKED)
-                )
+                if content.graph is active():
+                    raise unsupported("an array made in a loop or branch was used after it: return it")
+                raise Error(LEAKED)
             return content
         stale, array = [], self
         while array.parent is not None and not array._is_current():
@@ -279,6 +276,11 @@ class WeakValue(Value):
     weak = True
 
 
+def with_weakness(value: Value, weak: bool) -> Value:
+    """The same node as a bare value, which adapts to the dtype of an array only if it is `weak`."""
+    return (WeakValue if weak else Value)(value.graph, value.id, value.type)
+
+
 class Number(Scalar):
     """A Python float, int or bool. It is computed as a float64 or an int64, and adapts to the arrays that it meets."""
 
@@ -288,8 +290,7 @@ class Number(Scalar):
     def __init__(self, value: Value) -> None:
         value = value.traced() if isinstance(value, Array) else value
         dtype = {"b": bool, "i": int, "u": int, "c": complex}.get(value.dtype.kind, float)
-        value = FUNCTIONS[np.astype](Value(value.graph, value.id, value.type), dtype)
-        super().__init__(WeakValue(value.graph, value.id, value.type))
+        super().__init__(with_weakness(FUNCTIONS[np.astype](with_weakness(value, False), dtype), True))
 
     def operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
         if not all(isinstance(each, Number) or type(each) in (bool, *WEAK_TYPES) for each in operands):

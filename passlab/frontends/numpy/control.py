@@ -5,8 +5,9 @@ State may be any nest of tuples, lists, dicts and dataclasses. A body gets its o
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from passlab.core.value import Value, unsupported
 from passlab.frontends.trees import Tree, flatten
 
 from .adopt import adopt, stand_in
-from .array import Array, Number, WeakValue
+from .array import Array, Number, with_weakness
 from .functions.table import array
 from .hooks import callee
 from .selection import Selection, refuse
@@ -45,10 +46,10 @@ class State(NamedTuple):
     def types(self) -> list[Type]:
         return [value.type for value in self.values]
 
-    def holding(self, values: Sequence[Value]) -> State:
-        """The same nest of other values, which are weak where these are."""
-        pairs = zip(self.values, values, strict=True)
-        new = ((WeakValue if old.weak else Value)(value.graph, value.id, value.type) for old, value in pairs)
+    def holding(self, values: Iterable[Value], weak: Iterable[bool] | None = None) -> State:
+        """The same nest of other values. Unless told otherwise, they are weak where these are."""
+        flags = [old.weak for old in self.values] if weak is None else weak
+        new = itertools.starmap(with_weakness, zip(values, flags, strict=True))
         return State(self.tree, [next(new) if isinstance(leaf, Value) else leaf for leaf in self.leaves])
 
     def nest(self) -> Any:
@@ -64,8 +65,7 @@ def _state(nest: Any) -> State:
         if isinstance(leaf, Selection):
             refuse("carrying it into or out of a loop or branch")
         if type(leaf) in (bool, *WEAK_TYPES):
-            leaf = array(leaf)
-            return WeakValue(leaf.graph, leaf.id, leaf.type)
+            return with_weakness(array(leaf), True)
         if isinstance(leaf, Array):
             return leaf.traced()
         return array(leaf) if isinstance(leaf, np.ndarray | np.generic) else leaf
@@ -102,9 +102,8 @@ def _merged(first: State, second: State, what: str) -> list[Any]:
 
 
 def _adapted(state: State, merged: list[Any]) -> State:
-    values = ((array(value, dtype), weak) for value, (dtype, weak) in zip(state.values, merged, strict=True))
-    new = (WeakValue(value.graph, value.id, value.type) if weak else value for value, weak in values)
-    return State(state.tree, [next(new) if isinstance(leaf, Value) else leaf for leaf in state.leaves])
+    values = [array(value, dtype) for value, (dtype, _) in zip(state.values, merged, strict=True)]
+    return state.holding(values, [weak for _, weak in merged])
 
 
 def _entered(state: State, parameters: Sequence[Value], index: Any = ...) -> Any:
@@ -195,7 +194,7 @@ def fori_loop(start: Any, stop: Any, body: Function, state: Any) -> Any:
     if len(bounds) != 2 or any(bound.ndim or bound.dtype.kind not in "iu" for bound in bounds):
         raise unsupported("the bounds of pl.fori_loop must be integers")
     first, last = (array(bound, np.int64) for bound in bounds)
-    counted = WeakValue(first.graph, first.id, first.type), state
+    counted = with_weakness(first, True), state
     return while_loop(lambda pair: pair[0] < last, lambda pair: (pair[0] + 1, _call(body, *pair)), counted)[1]
 
 
@@ -211,9 +210,9 @@ def scan(
         state, ys = scan(body, state, _reversed(xs), length)
         return state, _reversed(ys)
     leaves, tree = flatten(xs)
-    lengths = {len(leaf) for leaf in leaves if leaf is not None} | (
-        {operator.index(length)} if length is not None else set()
-    )
+    lengths = {len(leaf) for leaf in leaves if leaf is not None}
+    if length is not None:
+        lengths.add(operator.index(length))
     if len(lengths) != 1:
         raise Error(f"pl.scan needs arrays of one length, or length=, but got the lengths {sorted(lengths)}")
     (count,) = lengths
@@ -246,6 +245,4 @@ def _traced_scan(body: Function, start: State, xs: State, count: int) -> tuple[A
 
     with in_library():
         last, stacks = ops.scan(step, start.values, xs.values or [np.zeros(count, bool)])
-    stacked = iter(stacks)
-    ys = rows[0].tree.build(stand_in(next(stacked)) if isinstance(leaf, Value) else leaf for leaf in rows[0].leaves)
-    return start.holding(last).nest(), ys
+    return start.holding(last).nest(), rows[0].holding(stacks, [False] * len(stacks)).nest()

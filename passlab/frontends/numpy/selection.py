@@ -27,6 +27,7 @@ from .trace import in_library
 
 ELEMENTWISE = {np.where, np.clip, np.round, np.around, np.nan_to_num, np.isclose, np.real, np.imag, np.sinc, np.astype}
 ELEMENTWISE |= {np.copy, np.zeros_like, np.ones_like, np.full_like, np.asarray, np.array, np.polyval}
+FINDERS = {np.nonzero, np.flatnonzero, np.argwhere, np.extract}
 WITH_WHERE = {np.sum, np.prod, np.any, np.all, np.mean, np.var, np.std, np.nanmean, np.nanvar, np.nanstd}
 FILLS = {np.nansum: 0, np.nanprod: 1, np.count_nonzero: 0, np.linalg.norm: 0, np.nanmax: math.nan, np.nanmin: math.nan}
 EXTREMES = {np.max: "maximum", np.amax: "maximum", np.argmax: "maximum"}
@@ -87,9 +88,7 @@ def apply(function: Any, args: tuple[Any, ...], options: Mapping[str, Any], oper
     """The result of a call that makes or takes a selection. For any other, NotImplemented."""
     selections = [each for each in operands if isinstance(each, Selection)]
     is_index = function in (operator.getitem, operator.setitem)
-    finds = function in (np.nonzero, np.flatnonzero, np.argwhere, np.extract) or (
-        function is np.where and len(args) == 1
-    )
+    finds = function in FINDERS or (function is np.where and len(args) == 1)
     if not (selections or finds or (is_index and any(map(_is_traced_mask, operands[1:])))):
         return NotImplemented
     values = mapped(as_traced, args)
@@ -106,12 +105,10 @@ def apply(function: Any, args: tuple[Any, ...], options: Mapping[str, Any], oper
         elif function in (np.dot, np.vdot) or (function is np.ufunc and args[0] is np.matmul):
             a, b = values[-2:]
             result = (a * b).sum(dtype=(a * b).dtype) if a.ndim == b.ndim == 1 else refuse("a matrix product")
+        elif isinstance(args[0], Selection):
+            result = _reduce(function, *values, **settings)
         else:
-            result = (
-                _reduce(function, *values, **settings)
-                if isinstance(args[0], Selection)
-                else refuse(call_name(function))
-            )
+            refuse(call_name(function))
     return mapped(stand_in, result)
 
 
@@ -128,7 +125,8 @@ def _beside(model: Selection, item: Any) -> Any:
         if item.ndim - item.axis != from_end or not same_expression(item.mask, model.mask):
             refuse("a mix of different masks")
         return item.values
-    if isinstance(item, Value | np.ndarray | list) and np.shape(item)[-from_end:][: np.ndim(item) >= from_end] > (1,):
+    shape = np.shape(item) if isinstance(item, Value | np.ndarray | list) else ()
+    if len(shape) >= from_end and shape[-from_end] > 1:
         refuse("a mix of it and an array")
     return item
 
@@ -136,12 +134,10 @@ def _beside(model: Selection, item: Any) -> Any:
 def _elementwise(function: Any, args: Any, options: dict[str, Any], model: Selection) -> Any:
     (out,) = options.pop("out", (None,))
     operands = [_beside(model, each) for each in args]
-    result = (
-        operands[0](*operands[2:], **options)
-        if function is np.ufunc
-        else Array.apply(function, tuple(operands), options)
-    )
-    result = as_traced(result)
+    if function is np.ufunc:
+        result = as_traced(operands[0](*operands[2:], **options))
+    else:
+        result = as_traced(Array.apply(function, tuple(operands), options))
     if out is None:
         return Selection(result, model.mask, model.axis + result.ndim - model.ndim)
     if not isinstance(out, Selection) or "where" in options:
@@ -187,11 +183,9 @@ def _positions(function: Any, condition: Any, source: Any = None) -> Any:
     if function in (np.flatnonzero, np.extract):
         return Selection(iota((mask.size,)) if source is None else array(source).ravel(), mask)
     columns = [iota(mask.shape, axis).ravel() for axis in range(mask.ndim)]
-    return (
-        Selection(np.stack(columns, 1), mask)
-        if function is np.argwhere
-        else tuple(Selection(each, mask) for each in columns)
-    )
+    if function is np.argwhere:
+        return Selection(np.stack(columns, 1), mask)
+    return tuple(Selection(each, mask) for each in columns)
 
 
 def _items(key: Any) -> list[Any]:
@@ -211,20 +205,17 @@ def _index_selection(selection: Selection, key: Any) -> Any:
         return selection.values[tuple(items)]
     if wanted != slice(None):
         refuse("a slice of it")
-    return Selection(
-        selection.values[tuple(items)], selection.mask, sum(type(item) is not int for item in items[:place])
-    )
+    axis = sum(type(item) is not int for item in items[:place])
+    return Selection(selection.values[tuple(items)], selection.mask, axis)
 
 
 def _index(target: Array, items: list[Any], *assigned: Any) -> Any:
     """`target[items]`, or with a value, the assignment to that."""
     arrays = [item for item in items if keys.is_index(item) and type(item) is not int and item.ndim]
     if not any(isinstance(item, Selection) or _is_traced_mask(item) for item in items):
-        return (
+        if any(isinstance(x, Selection) for x in assigned):
             refuse("assigning it to a fixed shape")
-            if any(isinstance(x, Selection) for x in assigned)
-            else NotImplemented
-        )
+        return NotImplemented
     if all(isinstance(item, Selection) and item.ndim == 1 and item.dtype.kind in "iu" for item in arrays) and arrays:
         return _by_positions(target, items, arrays[0], *assigned)
     masks = [item for item in items if keys.is_mask(item)]

@@ -30,9 +30,8 @@ class Trace(Graph):
         self.in_library = False  # arrays that passlab's own code makes are constants, and all others are live
         self.arrays: dict[int, tuple[np.ndarray, Any]] = {}  # each real array that was met, and its stand-in
         self.functions: dict[Any, Any] = {}  # each of the user's functions that was called, and its hooked copy
-        self.constants: dict[
-            tuple[int, int], tuple[Any, Value]
-        ] = {}  # by an array that the function made, and its version
+        # The node for each real array that the function made, by the id of its stand-in and its version.
+        self.constants: dict[tuple[int, int], tuple[Any, Value]] = {}
         self.variables: dict[str, int] = {}  # the value that each local variable had last
         self.inputs: dict[int, np.ndarray] = {}  # the arguments of the call that is being traced
         self.floats: dict[int, int] = {}  # for each input that is a Python float, its place among the leaves

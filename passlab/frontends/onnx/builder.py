@@ -56,10 +56,10 @@ class Builder(Graph):
         for instruction in self._ancestors(value.id, machine.values):
             if instruction.op == "parameter":
                 machine.bind(instruction, [self._pin(instruction.results[0])])
+            elif instruction.is_pure or "fixed" in instruction.attrs:
+                body.append(instruction)
             else:
-                body.append(
-                    instruction if instruction.is_pure or "fixed" in instruction.attrs else self._freeze(instruction)
-                )
+                body.append(self._freeze(instruction))
         results = [pair for each in body for pair in zip(each.results, each.types, strict=True)]
         kept = {id: type for id, type in results if type.nbytes <= REMEMBERED_BYTES} | {value.id: value.type}
         machine.run(Region((), tuple(body), tuple(kept), tuple(kept.values())))

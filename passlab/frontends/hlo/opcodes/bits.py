@@ -71,21 +71,8 @@ def reinterpreted(x: Tensor, dtype: DType, shape: tuple[int, ...]) -> Tensor:
     """The same little-endian bytes in row-major order, as another type."""
     if x.dtype == dtype:
         return ops.reshape(x, shape)
-    if x.dtype.kind == "c":
-        return reinterpreted(np.stack([x.real, x.imag], -1), dtype, shape)
-    if dtype.kind == "c":
-        parts = reinterpreted(x, np.dtype(f"f{dtype.itemsize // 2}"), (*shape, 2))
-        return ops.make_complex(parts[..., 0], parts[..., 1])
-    words, word = x.astype(np.uint8) if x.dtype == bool else unsigned(x), np.dtype(f"u{dtype.itemsize}")
-    if word.itemsize < x.itemsize:
-        shifts = ops.iota((x.itemsize // word.itemsize,), 0, words.dtype) * (8 * word.itemsize)
-        words = (words[..., None] >> shifts).astype(word)
-    elif word.itemsize > x.itemsize:
-        count = word.itemsize // x.itemsize
-        pieces = ops.reshape(words, (*shape, count)).astype(word) << ops.iota((count,), 0, word) * (8 * x.itemsize)
-        words = ops.reduce(pieces, None, "bitwise_or", [len(shape)])
-    words = ops.reshape(words, shape)
-    return words != 0 if dtype.kind == "b" else ops.bitcast(words, dtype)
+    pieces = ops.reshape(x, (*shape, dtype.itemsize // x.itemsize)) if dtype.itemsize > x.itemsize else x[..., None]
+    return ops.reshape(pieces.view(dtype), shape)
 
 
 def _require_real_bits(call: Call) -> None:

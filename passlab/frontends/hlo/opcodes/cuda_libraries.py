@@ -75,9 +75,8 @@ def forward_convolution(call: Call, x: Tensor, filters: Tensor, *others: Tensor)
     for side in others[1:]:
         result = result + _scaled(side.astype(result.dtype), config.get("side_input_scale", 0))
     mode = config.get("activation_mode", "kNone")
-    return _with_workspace(
-        call, _known(_ACTIVATIONS, {"0": "kNone", "2": "kRelu"}.get(mode, mode), "activation")(result)
-    )
+    activation = _known(_ACTIVATIONS, {"0": "kNone", "2": "kRelu"}.get(mode, mode), "activation")
+    return _with_workspace(call, activation(result))
 
 
 # In both gradients, the window and the labels are those of the forward convolution.

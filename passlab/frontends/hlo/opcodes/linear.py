@@ -79,10 +79,8 @@ def convolve(x: Tensor, filters: Tensor, window: Window, groups: int = 1, batch_
     filters = np.flip(filters, tuple(axis for axis, is_reversed in enumerate(window.reversals, 2) if is_reversed))
     pads = list(zip(window.low, window.high, strict=True))
     if any(window.interior) or min(window.low + window.high) < 0:
-        x, pads = (
-            ops.pad(x, 0, (0, 0, *window.low), (0, 0, *window.high), (0, 0, *window.interior)),
-            [(0, 0)] * len(pads),
-        )
+        x = ops.pad(x, 0, (0, 0, *window.low), (0, 0, *window.high), (0, 0, *window.interior))
+        pads = [(0, 0)] * len(pads)
     return ops.conv(x, filters, window.strides, pads, window.dilations, groups * batch_groups)
 
 

@@ -22,10 +22,10 @@ def _lapack(*routines: str) -> Tree:
 
 def _loop(count: int, step: Callable[..., Sequence[Tensor]], *state: Tensor) -> Sequence[Tensor]:
     """`state = step(k, *state)` for each k below `count`."""
+    if not count:
+        return state
     start = ops.constant(0, np.int64), *state
-    return (
-        ops.while_loop(lambda k, *_: k < count, lambda k, *old: (k + 1, *step(k, *old)), start)[1:] if count else state
-    )
+    return ops.while_loop(lambda k, *_: k < count, lambda k, *old: (k + 1, *step(k, *old)), start)[1:]
 
 
 def _line(x: Tensor, k: Tensor, axis: int) -> Tensor:

@@ -24,7 +24,15 @@ Translation = TypeVar("Translation", bound=Callable[..., Tree])  # takes a `Call
 OPCODES: dict[str, Callable[..., Tree]] = {}
 CUSTOM_CALLS: dict[str, Callable[..., Tree]] = {}
 
-_WINDOW_FIELDS = ("size", "stride", "pad", "lhs_dilate", "rhs_dilate", "rhs_reversal")
+# What each axis has where the text leaves a field out, in the order of `Window`. A pad is two numbers.
+_WINDOW_DEFAULTS: dict[str, Shape] = {
+    "size": (1,),
+    "stride": (1,),
+    "pad": (0, 0),
+    "lhs_dilate": (1,),
+    "rhs_dilate": (1,),
+    "rhs_reversal": (0,),
+}
 
 
 def _adds_to(table: dict[str, Callable[..., Tree]]) -> Callable[..., Callable[[Translation], Translation]]:
@@ -113,17 +121,14 @@ class Call(NamedTuple):
         """As in `{size=3x3 stride=2x2 pad=1_1x1_1}`."""
         words = re.split(r"\s++", self.text("window", "{}").strip("{}").replace("=", " ").strip())
         given = dict(zip(words[::2], words[1::2], strict=False))
-        require(given.keys() <= set(_WINDOW_FIELDS), f"a window has only {', '.join(_WINDOW_FIELDS)}")
+        require(given.keys() <= _WINDOW_DEFAULTS.keys(), f"a window has only {', '.join(_WINDOW_DEFAULTS)}")
 
         def field(name: str, default: Shape) -> list[Shape]:
             axes = self.per_axis(name, given.get(name, "")) or [default] * rank
             require(list(map(len, axes)) == [len(default)] * rank, f"its window's {name}= must cover {rank} axes")
             return [tuple(axis[at] for axis in axes) for at in range(len(default))]
 
-        window = Window(
-            *(*field("size", (1,)), *field("stride", (1,)), *field("pad", (0, 0))),
-            *(*field("lhs_dilate", (1,)), *field("rhs_dilate", (1,)), *field("rhs_reversal", (0,))),
-        )
+        window = Window(*(column for name, default in _WINDOW_DEFAULTS.items() for column in field(name, default)))
         require(all(each > 0 for each in window.base_dilations), "a dilation must be positive")
         return window
 

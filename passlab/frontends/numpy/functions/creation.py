@@ -41,9 +41,8 @@ def result_type(*arrays_and_dtypes: Any) -> Any:
 
 @implements(np.array)
 def from_nested(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = None, ndmin: int = 0) -> Any:
-    result = (
-        stack([array(item, dtype) for item in object]) if isinstance(object, list | tuple) else array(object, dtype)
-    )
+    is_nested = isinstance(object, list | tuple)
+    result = stack([array(item, dtype) for item in object]) if is_nested else array(object, dtype)
     return result.reshape((1,) * (ndmin - result.ndim) + result.shape)
 
 

@@ -151,9 +151,8 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     if repeats.size != 1:
         return rearranged(a, np.repeat(np.arange(a.shape[axis]), repeats), axis)
     before, length, after, count = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :], repeats.item()
-    return broadcast_to(expand_dims(a, axis + 1), (*before, length, count, *after)).reshape(
-        *before, length * count, *after
-    )
+    copies = broadcast_to(expand_dims(a, axis + 1), (*before, length, count, *after))
+    return copies.reshape(*before, length * count, *after)
 
 
 @implements(np.resize)
@@ -172,9 +171,9 @@ def pad(a: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any 
     if widths.dtype.kind not in "iu" or (widths < 0).any():
         raise ValueError("`pad_width` must hold integers that are not negative")
     if mode == "constant":
-        fills = array(
-            np.asarray(constant_values).astype(a.dtype) if np.isscalar(constant_values) else constant_values, a.dtype
-        )
+        if np.isscalar(constant_values):
+            constant_values = np.asarray(constant_values).astype(a.dtype)
+        fills = array(constant_values, a.dtype)
         if fills.size == 1:
             return ops.pad(a, fills.reshape(()), widths[:, 0], widths[:, 1])
         fills = broadcast_to(fills, (a.ndim, 2))

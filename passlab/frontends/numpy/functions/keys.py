@@ -145,9 +145,8 @@ def _span(item: slice, size: int) -> Span:
             first = np.where((first < 0) == (first + distance < 0), first, size)
             return Span(first, step, len(range(0, distance, step)))
     need = "the length of a slice is fixed when it is traced. Write x[i : i + n], or mask with np.arange(len(x)) < i"
-    kept = range(size)[
-        slice(*[each.known(need)[()] if isinstance(each, Value) else each for each in (start, stop, item.step)])
-    ]
+    bounds = [each.known(need)[()] if isinstance(each, Value) else each for each in (start, stop, item.step)]
+    kept = range(size)[slice(*bounds)]
     return Span(kept.start, kept.step, len(kept))
 
 

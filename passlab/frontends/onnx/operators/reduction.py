@@ -10,15 +10,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from passlab import nn
+from passlab.core.combiners import COMBINERS
 from passlab.core.ops import elementwise
+from passlab.frontends.numpy.functions.special import logsumexp
 from passlab.frontends.onnx.operators.shape import pad_or_crop
 from passlab.frontends.onnx.operators.table import Ints, Tensor, is_integer, operator
-
-
-def _extreme(dtype: np.dtype[Any], *, highest: bool) -> Any:
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).max if highest else np.iinfo(dtype).min
-    return highest if dtype.kind == "b" else np.inf if highest else -np.inf
 
 
 def _sum(x: Tensor, **over: Any) -> Tensor:
@@ -26,11 +22,11 @@ def _sum(x: Tensor, **over: Any) -> Tensor:
 
 
 def _max(x: Tensor, **over: Any) -> Tensor:
-    return np.max(x, initial=_extreme(x.dtype, highest=False), **over)
+    return np.max(x, initial=COMBINERS["maximum"].identity(x.dtype), **over)
 
 
 def _min(x: Tensor, **over: Any) -> Tensor:
-    return np.min(x, initial=_extreme(x.dtype, highest=True), **over)
+    return np.min(x, initial=COMBINERS["minimum"].identity(x.dtype), **over)
 
 
 def _mean(x: Tensor, **over: Any) -> Tensor:
@@ -38,13 +34,6 @@ def _mean(x: Tensor, **over: Any) -> Tensor:
         return np.mean(x, **over)
     total = np.sum(x, **over)
     return elementwise.truncate_divide(total, np.full_like(total, math.prod(x.shape[axis] for axis in over["axis"])))
-
-
-def _log_sum_exp(x: Tensor, **over: Any) -> Tensor:
-    peak = _max(x, axis=over["axis"], keepdims=True)
-    shift = np.where(np.isfinite(peak), peak, 0)
-    total = _sum(np.exp(x - shift), **over)
-    return np.log(total) + shift.reshape(total.shape)
 
 
 def _real(x: Tensor) -> Tensor:
@@ -61,7 +50,7 @@ REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceL2": lambda x, **over: np.sqrt(_sum(np.square(_real(x)), **over)),
     "ReduceSumSquare": lambda x, **over: _sum(np.square(x), **over),
     "ReduceLogSum": lambda x, **over: np.log(_sum(_real(x), **over)),
-    "ReduceLogSumExp": lambda x, **over: _log_sum_exp(_real(x), **over),
+    "ReduceLogSumExp": logsumexp,
 }
 
 

@@ -37,9 +37,8 @@ def _terms(planes: Tensor, which: Tensor, axes: Sequence[list[Tap]]) -> Iterator
             inside.append((at >= 0) & (at < length))
             index.append(np.where(inside[-1], at, 0).astype(np.int64))
         weight = functools.reduce(np.multiply, (weight for _, weight in corner))
-        yield np.where(
-            functools.reduce(np.logical_and, inside)[..., None], planes[which, *index] * weight[..., None], 0
-        )
+        is_inside = functools.reduce(np.logical_and, inside)
+        yield np.where(is_inside[..., None], planes[which, *index] * weight[..., None], 0)
 
 
 def _reflect(at: Tensor, low: float, high: float) -> Tensor:
@@ -106,9 +105,8 @@ def roi_align(
     if mode == "max":
         pooled = np.where(count > 0, np.where(live, functools.reduce(np.maximum, terms), -np.inf).max(axis=(3, 4)), 0)
     else:
-        pooled = np.where(live, functools.reduce(np.add, terms), 0).sum(axis=(3, 4)) / np.maximum(count, 1).astype(
-            x.dtype
-        )
+        total = np.where(live, functools.reduce(np.add, terms), 0).sum(axis=(3, 4))
+        pooled = total / np.maximum(count, 1).astype(x.dtype)
     return np.moveaxis(pooled, -1, 1)
 
 

@@ -76,9 +76,8 @@ def split(
 @operator("Slice", folds=True)
 def take_slice(data: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Tensor:
     index = [slice(None)] * data.ndim
-    for axis, start, end, step in zip(
-        axes or range(len(starts)), starts, ends, steps or [1] * len(starts), strict=True
-    ):
+    axes, steps = axes or list(range(len(starts))), steps or [1] * len(starts)
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         # Going backwards from before the start, Python takes nothing and ONNX takes the first element.
         index[axis] = slice(max(start, -data.shape[axis]), end, step)
     return data[tuple(index)]
