@@ -148,6 +148,8 @@ sp.xlog1py(x, abs(x)); sp.rel_entr(abs(y), y[::-1]); np.packbits(b, 1); np.packb
 np.unpackbits(u); np.polynomial.polynomial.polyval(x, [1, 2, 3]); b[0, 0] ** 2; max(h[0]); min(h[0, 1:])
 np.vectorize(lambda a: np.sum(a * v))(v); np.vectorize(lambda a, c: max(a, c) * k)(x, c=v)
 np.vectorize(divmod)(y, 0.3); np.vectorize(lambda a: 1.5)(x); np.median((u + 60000.0).astype('f2')[:4])
+np.convolve(w, h[2]); np.convolve(w, np.r_[w[:17], h[2]], 'same'); np.correlate(w, h[0], 'full'); np.convolve(v, [2])
+np.median(e, 0); np.median(e.astype(int))
 """
 MASKS = """
 [getattr(x[b], f)() for f in ('sum', 'prod', 'mean', 'var', 'std', 'max', 'min', 'argmax', 'argmin', 'any', 'all')]
@@ -157,7 +159,7 @@ t[0, :, b[:, 0]].sum(0); x[b[:, 0], 1].sum(); x[b[:, 0]][:, 1:].max(); np.linalg
 (x[b[:, 0]] - v).sum(0); x[b] @ x[b]; np.where(x[b] > 0, x[b], 0).sum(); (x[b] - x[b].mean()).max()
 np.count_nonzero(n[b]); x[b].astype(int).sum(); x[b][0]; x[b][-2]; np.where(v > 0)[0][0]; np.flatnonzero(b).max()
 x[np.nonzero(b)].sum(); np.argwhere(b).mean(0); np.extract(b, x).sum(); sum(x[b]); max(x[b]); np.arange(5)[v > 0].sum()
-h[~np.isnan(h)].min(); np.nanmax(n[b]); np.nanmin(n[b]); max(h[h != 3]); min(h[h != 1])
+h[~np.isnan(h)].min(); np.nanmax(n[b]); np.nanmin(n[b]); max(h[h != 3]); min(h[h != 1]); sum(n[b]); sum(b[b])
 """
 GROUPS = [SHAPES, JOINING, CREATION, INDEXING, REDUCTIONS, ORDERING, LINEAR, ARITHMETIC, MASKS]
 EXPRESSIONS = [each for group in GROUPS for line in group.strip().splitlines() for each in line.split("; ")]

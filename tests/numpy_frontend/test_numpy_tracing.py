@@ -399,6 +399,7 @@ def test_an_error_in_the_function_keeps_its_line():
         (lambda x: [x for _ in range(x.argmax())], r"pl\.fori_loop"),
         (lambda x: np.linalg.solve(x[:, :3], x), r"np\.linalg\.solve.*pl\.callback"),
         (lambda x: np.linalg.svd(x), r"np\.linalg\.svd"),
+        (lambda x: (x * 1j).argmax(), "argmax of complex"),
         (lambda x: np.unique(x), r"np\.unique"),
         (lambda x: x.tobytes(), "tobytes"),
         (lambda x: np.pad(x, 1, "linear_ramp"), "linear_ramp"),

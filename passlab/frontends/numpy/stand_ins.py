@@ -51,9 +51,6 @@ def _isinstance(item: Any, kinds: Any) -> bool:
 
 replaces(type)(lambda *args, **options: kind_in_numpy(*args) if len(args) == 1 else type(*args, **options))
 replaces(len)(lambda item: item.shape[0] if isinstance(item, Selection) else len(item))
-replaces(sum)(
-    lambda items, /, start=0: items.sum(0) + start if isinstance(items, Selection) else sum(map(adopt, items), start)
-)
 replaces(np.isscalar)(lambda element: isinstance(element, Scalar) or np.isscalar(element))
 replaces(np.iterable)(lambda y: bool(y.ndim) if isinstance(y, Value) else np.iterable(y))
 replaces(np.fromiter)(lambda iter, *args, **options: apply(np.fromiter, (list(iter), *args), options))
@@ -63,6 +60,13 @@ replaces(np.ndenumerate)(lambda arr: zip(np.ndindex(np.shape(arr)), apply(np.rav
 replaces(np.diag_indices_from)(lambda arr: apply(np.diag_indices, (len(arr), arr.ndim), {}))
 replaces(np.triu_indices_from)(lambda arr, k=0: apply(np.triu_indices, (arr.shape[0], k, arr.shape[1]), {}))
 replaces(np.tril_indices_from)(lambda arr, k=0: apply(np.tril_indices, (arr.shape[0], k, arr.shape[1]), {}))
+
+
+@replaces(sum)
+def _sum(items: Any, /, start: Any = 0) -> Any:
+    if isinstance(items, Selection):
+        return items.sum(0, np.result_type(items.dtype, start)) + start
+    return sum(map(adopt, items), start)
 
 
 @replaces(np.nan_to_num)
@@ -148,7 +152,7 @@ def ufunc_method(ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> An
 
 def vectorized(function: np.vectorize, hooked: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`hooked` is the function inside, ready to be traced. That happens once, on scalars."""
-    given = {key: adopt(each) for key, each in (*enumerate(args), *kwargs.items())}
+    given: dict[Any, Any] = {key: adopt(each) for key, each in (*enumerate(args), *kwargs.items())}
     is_known = all(each.is_real for each in inside(list(given.values())) if isinstance(each, Array))
     if is_known or function.signature or function.otypes:
         return apply(function, args, kwargs)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from passlab.core.graph import full
 from passlab.core.numerics import accumulator_dtype
 from passlab.core.ops import linear as ops
 from passlab.core.ops.promotion import common_dtype
@@ -16,6 +17,7 @@ from passlab.core.ops.shape import pad
 from passlab.core.ops.ufuncs import OTHER_UFUNCS
 from passlab.core.value import no_such_function
 
+from .joining import concatenate
 from .shapes import broadcast_to, moveaxis, sliding_window_view
 from .table import array, implements, only
 
@@ -145,11 +147,27 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
         raise ValueError("the operands must be vectors, and not empty")
     count = taps.size
     low, high = {"full": (count - 1, count - 1), "same": (count // 2, (count - 1) // 2), "valid": (0, 0)}[mode]
-    padded = pad(signal, 0, [low], [high])
+    head, tail = signal[: count - 1], signal[signal.size - count + 1 :]
+    return concatenate([*_overhanging(head, taps, low, 0), _within(signal, taps), *_overhanging(tail, taps, 0, high)])
+
+
+def _within(signal: Any, taps: Any) -> Any:
+    """The convolution wherever all the taps lie on the signal."""
+    count = taps.size
     if count > MAX_UNROLLED_TAPS or accumulator_dtype(signal.dtype) != signal.dtype:
-        return summed_product(sliding_window_view(padded, count), taps[::-1])
-    length = padded.size - count + 1
-    return functools.reduce(np.add, (padded[at : at + length] * taps[-1 - at] for at in range(count)))
+        return summed_product(sliding_window_view(signal, count), taps[::-1])
+    length = signal.size - count + 1
+    return functools.reduce(np.add, (signal[at : at + length] * taps[-1 - at] for at in range(count)))
+
+
+def _overhanging(end: Any, taps: Any, low: int, high: int) -> list[Any]:
+    """Its part, if any, where taps hang over one end. Those are left out: an infinite one times 0 would be NaN."""
+    if not low + high:
+        return []
+    samples, inside = (
+        sliding_window_view(pad(each, 0, [low], [high]), taps.size) for each in (end, full(end.shape, True, bool))
+    )
+    return [summed_product(samples, np.where(inside, taps[::-1], np.zeros_like(taps)))]
 
 
 @implements(np.correlate)

@@ -58,6 +58,8 @@ def _sorted_rows(a: Any, axes: Any, skip_nan: bool) -> tuple[Any, Any]:
     """The reduced axes as one last axis, in order, and how many of each row count. A row with none gives NaN."""
     rows = moveaxis(a, axes, range(-len(axes), 0))
     rows = sort(rows.reshape(*rows.shape[: a.ndim - len(axes)], reduced_count(a.shape, axes)))
+    if not rows.shape[-1]:
+        return full((*rows.shape[:-1], 1), np.nan, as_inexact(a).dtype), array(1)
     if not is_inexact(a.dtype):
         return rows, array(rows.shape[-1])
     if skip_nan:

@@ -13,6 +13,7 @@ from passlab.core.numerics import is_inexact
 from passlab.core.ops import reduction as ops
 from passlab.core.ops import shape as shape_ops
 from passlab.core.types import DType, Shape
+from passlab.core.value import unsupported
 
 from .shapes import broadcast_to, diagonal
 from .table import array, as_axes, checked, flat_unless_axis, implements
@@ -96,6 +97,8 @@ implements(np.linalg.trace)(lambda x, *, offset=0, dtype=None: trace(x, offset, 
 def position_of(name: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = array(a)
     flat, along = flat_unless_axis(a, axis if a.ndim else None)
+    if a.dtype.kind == "c":
+        raise unsupported(f"{name} of complex numbers cannot be traced. Take that of their abs or their real parts")
     if not flat.shape[along]:
         raise ValueError(f"attempt to get {name} of an empty sequence")
     positions = ops.arg_reduce(flat.astype(np.uint8) if a.dtype.kind == "b" else flat, name, [along])[1]

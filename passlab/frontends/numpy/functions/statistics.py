@@ -148,7 +148,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if ord not in (1, -1, math.inf, -math.inf):
         raise unsupported(f"the matrix norm {ord!r} needs singular values. Use pl.callback(np.linalg.norm, ...)")
     sums = total(abs(x), axes[abs(ord) != 1], keepdims=True)
-    return (sums.max if ord > 0 else sums.min)(axes, keepdims=keepdims)
+    return sums.max(axes, keepdims=keepdims, initial=0) if ord > 0 else sums.min(axes, keepdims=keepdims)
 
 
 implements(np.linalg.matrix_norm)(lambda x, *, keepdims=False, ord="fro": norm(x, ord, (-2, -1), keepdims))

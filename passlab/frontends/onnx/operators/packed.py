@@ -41,7 +41,7 @@ def _half(blocks: Tensor, at: int) -> Tensor:
 def _fields(data: Tensor, bits: int, run: int) -> Tensor:
     """Unpack each run of bytes: the lowest field of every byte in it comes first, then the next field, and so on."""
     runs = data.reshape(len(data), -1, 1, run).astype(np.int32)
-    return ((runs >> np.arange(0, 8, bits, np.int32)[:, None]) & (2**bits - 1)).reshape(len(data), -1)
+    return ((runs >> np.arange(0, 8, bits, dtype=np.int32)[:, None]) & (2**bits - 1)).reshape(len(data), -1)
 
 
 def _scaled(codes: Tensor, scales: Tensor, offsets: Tensor | None = None) -> Tensor:
