@@ -42,14 +42,14 @@ def agrees(torch, ours, theirs):
     ours = torch.from_dlpack(ours).reshape(theirs.shape)
     if not theirs.is_floating_point():
         return (ours != theirs).float().mean() < TOLERANCE  # PyTorch may break ties either way
-    return (ours - theirs).abs().max() <= TOLERANCE * theirs.abs().max()
+    return (ours - theirs).abs().max() <= max(TOLERANCE, 4 * torch.finfo(theirs.dtype).eps) * theirs.abs().max()
 
 
 def measure(torch, program):
     """The seconds of each engine, and the least bytes that a call must move."""
     torch.manual_seed(0)
     torch.compiler.reset()
-    inputs = [torch.rand(shape, device="cuda") + 0.5 for shape in program.shapes]
+    inputs = [(torch.rand(shape, device="cuda") + 0.5).to(getattr(torch, program.dtype)) for shape in program.shapes]
     eager = functools.partial(program.native or program.formula, torch)
     engines = pl.jit(program.function, target="cuda"), torch.compile(eager, dynamic=False), eager
     wanted = as_tuple(eager(*inputs))

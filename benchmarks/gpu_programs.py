@@ -1,4 +1,4 @@
-"""Operators, fused chains and dense layers in float32, at sizes that fill a GPU."""
+"""Operators, fused chains and dense layers at sizes that fill a GPU, small calls, and programs of other kinds."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ class GpuProgram:
     shapes: Sequence[tuple[int, ...]]
     formula: Callable[..., Any]
     native: Callable[..., Any] | None = None
+    dtype: str = "float32"
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -29,7 +30,7 @@ class GpuProgram:
 
     def stand_ins(self) -> list[np.ndarray]:
         """Enough to compile for, in no memory."""
-        return [np.broadcast_to(np.float32(1), shape) for shape in self.shapes]
+        return [np.broadcast_to(np.ones((), self.dtype), shape) for shape in self.shapes]
 
 
 def _batch_norm(name, shape, channel):
@@ -83,6 +84,41 @@ def _attention(xp, queries, keys, values):
     scores = queries @ keys.swapaxes(1, 2) / 8
     weights = xp.exp(scores - xp.amax(scores, 2)[..., None])
     return weights / weights.sum(2)[..., None] @ values
+
+
+def _rms_norm(xp, x, gain):
+    return x / xp.sqrt((x * x).mean(1)[:, None] + 1e-3) * gain
+
+
+def _integers(xp, x):
+    return x.astype(np.int64) if xp is np else x.long()
+
+
+def _look_up(xp, table, places):
+    return table[_integers(xp, (places - 0.5) * (len(table) - 1))]
+
+
+def _histogram(xp, x):
+    bins = _integers(xp, (x - 0.5) * 999)
+    return xp.bincount(bins, minlength=1000)
+
+
+def _add_rows(xp, table, places, rows):
+    chosen = _integers(xp, (places - 0.5) * (len(table) - 1))
+    if xp is not np:
+        return table.index_add(0, chosen, rows)
+    total = table.copy()
+    np.add.at(total, chosen, rows)
+    return total
+
+
+def _diffused(xp, grid):
+    def step(_, grid):
+        return (grid + xp.roll(grid, 1, 0) + xp.roll(grid, -1, 0) + xp.roll(grid, 1, 1) + xp.roll(grid, -1, 1)) * 0.2
+
+    if xp is np:
+        return pl.fori_loop(0, 100, step, grid)
+    return functools.reduce(lambda grid, number: step(number, grid), range(100), grid)
 
 
 def _functional(name, *options):
@@ -153,4 +189,32 @@ PROGRAMS = [
         lambda _, x, filters: np.maximum(pl.nn.conv(x, filters, pads=1), 0),
         lambda torch, x, filters: torch.conv2d(x, filters, padding=1).relu(),
     ),
+    GpuProgram("small", "small_axpy", [(1000,)] * 2, lambda xp, x, y: 2 * x + y),
+    GpuProgram("small", "small_softmax", [(16, 100)], softmax, _functional("softmax", 1)),
+    GpuProgram(
+        "small", "small_mlp", [(4, 64), (64, 128), (128, 10)], lambda xp, x, up, down: xp.tanh(x @ up / 64) @ down
+    ),
+    GpuProgram("other", "odd_chain", [(50_000_017,)] * 2, lambda xp, x, y: xp.log(x) * y + xp.sqrt(y)),
+    GpuProgram("other", "odd_softmax", [(30_011, 1013)], softmax, _functional("softmax", 1)),
+    GpuProgram("other", "long_softmax", [(512, 128_256)], softmax, _functional("softmax", 1)),
+    GpuProgram("other", "sum_all", [(100_000_007,)], lambda xp, x: x.sum()),
+    GpuProgram("other", "short_rows", [(20_000_000, 3)], lambda xp, x: xp.sqrt((x * x).sum(1))),
+    GpuProgram("other", "half_rms_norm", [(32_768, 4096), (4096,)], _rms_norm, dtype="float16"),
+    GpuProgram("other", "half_gelu", [(32_768, 3072), (3072,)], _gelu, dtype="float16"),
+    GpuProgram("other", "double_chain", [(1 << 25,)] * 2, lambda xp, x, y: xp.exp(x) * xp.sin(y), dtype="float64"),
+    GpuProgram("other", "double_columns", [(30_000, 1001)], lambda xp, x: x - x.mean(0), dtype="float64"),
+    GpuProgram("other", "cumsum_rows", [(8192, 4096)], lambda xp, x: x.cumsum(1)),
+    GpuProgram("other", "cumsum_columns", [(8192, 4096)], lambda xp, x: x.cumsum(0)),
+    GpuProgram("other", "cumsum_long", [(1 << 25,)], lambda xp, x: x.cumsum(0)),
+    GpuProgram("other", "sort_rows", [(4096, 1000)], lambda xp, x: np.sort(x), lambda _, x: x.sort()[0]),
+    GpuProgram("other", "sort_long", [(1 << 22,)], lambda xp, x: np.sort(x), lambda _, x: x.sort()[0]),
+    GpuProgram("other", "top_50", [(256, 50_000)], lambda _, x: pl.nn.top_k(x, 50)[0], lambda _, x: x.topk(50)[0]),
+    GpuProgram("other", "look_up", [(50_000, 768), (32_768,)], _look_up),
+    GpuProgram("other", "histogram", [(1 << 22,)], _histogram),
+    GpuProgram("other", "add_rows", [(10_000, 256), (50_000,), (50_000, 256)], _add_rows),
+    GpuProgram("other", "diffusion", [(1024, 1024)], _diffused),
+    GpuProgram("other", "matrix_vector", [(8192, 8192), (8192,)], lambda xp, a, x: a @ x),
+    GpuProgram("other", "odd_matmul", [(1001, 1500), (1500, 999)], lambda xp, a, b: a @ b),
+    GpuProgram("other", "half_matmul", [(4096, 4096)] * 2, lambda xp, a, b: a @ b, dtype="float16"),
+    GpuProgram("other", "double_matmul", [(2048, 2048)] * 2, lambda xp, a, b: a @ b, dtype="float64"),
 ]

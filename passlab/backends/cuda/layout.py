@@ -41,7 +41,7 @@ class Layout:
             self.offsets[each.results[0]] = self._reserve(each.types[0].nbytes)
         self.offsets[SCRATCH] = self._reserve(max((kernel.scratch_bytes for kernel in self.kernels), default=0))
         self.offsets[STATUS] = self._reserve(self.status_type.nbytes)
-        self.results = [self.buffers.root(id) for id in module.body.outputs]
+        self.results = list(map(self.buffers.root, module.body.outputs))
         self.given = (*module.body.parameter_ids, *self.results)  # the roots whose memory each call brings
         self._bound = {id(kernel.instruction): self._bind(kernel) for kernel in self.kernels}
         is_plain = all(each.op in NAMING or each.op in ("parameter", "launch") for each in every)
