@@ -50,6 +50,13 @@ def test_matmul_plans(m, k, n, plan):
     assert plan in said
 
 
+@pytest.mark.parametrize(("dtype", "k"), [(np.float32, 16_384), (np.float64, 7919), (np.int32, 14_001)])
+def test_a_long_narrow_product_is_streamed(dtype, k):
+    a, b = (9 * normal(2, k, 37)).astype(dtype), (9 * normal(2, k, 45)).astype(dtype)
+    _, names = checked(lambda a, b: np.maximum(a.mT @ b, 0), a, b)
+    assert "partial_products" in names
+
+
 @pytest.mark.parametrize("dtype", [np.float64, np.int32])
 def test_batched_and_transposed_factors(dtype):
     a, b = (9 * normal(3, 70, 19)).astype(dtype), (9 * normal(3, 23, 70)).astype(dtype)
@@ -89,9 +96,9 @@ def test_a_kernel_of_constants_is_folded_if_it_is_quick_and_exact(function, reas
         assert any(reason in each.reason for each in step.declines)
 
 
-@pytest.mark.parametrize(("k", "n"), [(300_000, 16), (50_000, 200)])
-def test_a_long_sum_of_products_keeps_its_bound(k, n):
-    a, b = np.full((7, k), 0.1, np.float32), np.full((k, n), 0.7, np.float32)
+@pytest.mark.parametrize(("m", "k", "n"), [(7, 300_000, 16), (7, 50_000, 200), (32, 300_007, 32)])
+def test_a_long_sum_of_products_keeps_its_bound(m, k, n):
+    a, b = np.full((m, k), 0.1, np.float32), np.full((k, n), 0.7, np.float32)
     np.testing.assert_allclose(pl.jit(np.matmul)(a, b), a.astype(float) @ b.astype(float), rtol=1e-5)
 
 

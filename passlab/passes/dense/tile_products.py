@@ -64,9 +64,9 @@ def _tiled(writer: Writer, product: Product, target: Target) -> Plan | str:
     along_inner = all(1 in (index.stride(name) for name in product.inner) for index in product.right.indices)
     if product.n < MIN_COLUMNS or (product.m == 1 and along_inner and not writer.is_constant(product.right)):
         return "it is a few dot products, which the schedule vectorises along their length"
-    return (streaming if streaming.suits(writer, product, target) else template).plan(
-        writer, in_words(writer, product, target), target
-    )
+    if cut := streaming.cut_for(writer, product, target):
+        return streaming.plan(writer, product, cut)
+    return template.plan(writer, in_words(writer, product, target), target)
 
 
 @rule("kernel", kind="reassociating")
