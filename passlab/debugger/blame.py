@@ -4,25 +4,33 @@ from __future__ import annotations
 
 import bisect
 import linecache
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from passlab.core.events import Listener, Rewrite
-from passlab.core.ir import NOWHERE, Location, Node
+from passlab.core.ir import NOWHERE, Location, Module, Node
+from passlab.core.ops.loops import is_lowered
 from passlab.debugger.check import Check, StepCheck, verify_or_say
 from passlab.debugger.findings import Finding, compare
 from passlab.debugger.judge import Difference
 from passlab.debugger.progress import Progress
 from passlab.debugger.report import Report, Table
-from passlab.debugger.runs import Run, evaluate
-from passlab.debugger.snapshot import Line, ModuleSnapshot, same_region
+from passlab.debugger.runs import evaluate
+from passlab.debugger.snapshot import Line, ModuleSnapshot, Snapshot, same_region
 from passlab.debugger.step import Step
+from passlab.debugger.unseen import NativeTrials, is_unseen
 
 if TYPE_CHECKING:
     from passlab.debugger.recording import Recording
+
+Judge = Callable[[Module, Sequence[Rewrite]], Finding]  # of a step's result after only these of its rewrites
+
+LOOKS_LIKE_ROUNDING = 100  # ULPs
+UNSEEN = "The machine code is right before this rewrite, so it is not allowed here, or is not translated right"
 
 
 @dataclass(repr=False)
@@ -76,52 +84,81 @@ def blame(recording: Recording, checked: Check, progress: Progress) -> Blame | N
     wrong = checked.first_wrong
     if wrong is None:
         return None
-    if wrong is checked.source or wrong is checked.native:
-        snapshot = recording.first if wrong is checked.source else recording.last
-        step = Step(wrong.name, snapshot, snapshot)
-        return _blame(step, wrong.name, wrong.finding.node, None, wrong, checked.headline())
-    step = recording.steps[next(at for at, each in enumerate(checked.steps) if each is wrong)]
+    if wrong is checked.source:
+        return _blame_outside(recording.first, checked)
+    if wrong is checked.native:
+        return _blame_unseen(recording, recording.steps, wrong, progress) or _blame_outside(recording.last, checked)
+    at = next(at for at, each in enumerate(checked.steps) if each is wrong)
+    step = recording.steps[at]
+    if step.required and not step.error and is_lowered(step.after.body):
+        # The evaluator sees the lowering itself go wrong, so a schedule of passlab's own only led it there.
+        earlier = [each for each in recording.steps[:at] if each.level == "buffer" or each.is_own]
+        if found := _blame_unseen(recording, earlier, wrong, progress):
+            return found
+    return _blame_step(step, wrong, progress)
+
+
+def _blame_outside(snapshot: Snapshot, checked: Check) -> Blame:
+    wrong = checked.first_wrong
+    assert wrong
+    found = _blame(Step(wrong.name, snapshot, snapshot), wrong.name, wrong.finding.node, None, wrong)
+    return replace(found, message=checked.headline())
+
+
+def _blame_step(step: Step, wrong: StepCheck, progress: Progress) -> Blame:
     if step.error and step.error.rule:
         return _blame(step, step.error.rule, step.error.node, None, wrong)
+    run = cache(lambda: evaluate(step.before, wrong.inputs))
     suspects = wrong.finding.suspects or (step.rewrites if wrong.difference is None else ())
-    rewrite = suspects[0] if len(suspects) == 1 else None
-    if len(suspects) > 1:
-        rewrite, finding = _bisect(step, suspects, wrong, progress)
-        wrong = StepCheck.of(step.name, finding, wrong.on, wrong.inputs)
-    if rewrite:
-        return _blame(step, rewrite.rule, rewrite.node, rewrite, wrong)
-    return _blame(step, step.name, step.error.node if step.error else wrong.finding.node, None, wrong)
+    return _blame_among(step, suspects, wrong, lambda module, made: compare(run(), module, made)[0], progress)
 
 
-def _blame(
-    step: Step, rule: str, node: Node | None, rewrite: Rewrite | None, wrong: StepCheck, message: str = ""
-) -> Blame:
+def _blame_unseen(recording: Recording, steps: Sequence[Step], wrong: StepCheck, progress: Progress) -> Blame | None:
+    """The schedule or the buffer rewrite without which the machine code is right, if there is one."""
+    if not (suspects := list(filter(is_unseen, steps))):
+        return None
+    trials = NativeTrials(recording, wrong.inputs, progress)
+    if not (broken := trials.first_to_break(suspects)):
+        return None
+    step, finding = broken
+    wrong = StepCheck.of(step.name, finding, wrong.on, wrong.inputs)
+    found = _blame_among(step, step.rewrites, wrong, lambda module, made: trials.finding(module), progress)
+    return replace(found, message=f"{found.message}. {UNSEEN}")
+
+
+def _blame_among(step: Step, suspects: Sequence[Rewrite], wrong: StepCheck, judge: Judge, progress: Progress) -> Blame:
+    if len(suspects) > 1 and _can_replay(step):
+        rewrite, finding = _bisect(step, suspects, judge, progress)
+        wrong = StepCheck.of(step.name, finding or wrong.finding, wrong.on, wrong.inputs)
+    elif suspects and (len(suspects) == 1 or wrong.finding.node):
+        rewrite = next((each for each in suspects if each.node == wrong.finding.node), suspects[-1])
+    else:
+        return _blame(step, step.name, step.error.node if step.error else wrong.finding.node, None, wrong)
+    return _blame(step, rewrite.rule, rewrite.node, rewrite, wrong)
+
+
+def _blame(step: Step, rule: str, node: Node | None, rewrite: Rewrite | None, wrong: StepCheck) -> Blame:
     location = node.location if node else NOWHERE
     place = (f" on {node.op}" if node else "") + (f" from {location}" if location != NOWHERE else "")
-    promise = (
-        ". It is declared exact, so it must keep every bit"
-        if rewrite and rewrite.kind == "exact" and wrong.error < 100
-        else ""
-    )
-    message = message or f"{rule} {'failed' if step.error else 'is wrong'}{place}: {wrong.message}{promise}"
+    message = f"{rule} {'failed' if step.error else 'is wrong'}{place}: {wrong.message}"
+    if rewrite and rewrite.kind == "exact" and wrong.error < LOOKS_LIKE_ROUNDING:
+        message += ". It is declared exact, so it must keep every bit"
     return Blame(step, rule, node, location, message, rewrite, wrong.error, wrong.difference, wrong.inputs)
 
 
-def _bisect(step: Step, suspects: Sequence[Rewrite], wrong: StepCheck, progress: Progress) -> tuple[Rewrite, Finding]:
+def _bisect(
+    step: Step, suspects: Sequence[Rewrite], judge: Judge, progress: Progress
+) -> tuple[Rewrite, Finding | None]:
     """The first of the suspects after which the step is wrong, found by running the pass again up to one of them."""
-    if _can_replay(step):
-        run = evaluate(step.before, wrong.inputs)
-        findings: dict[Rewrite, Finding] = {}
+    findings: dict[Rewrite, Finding] = {}
 
-        def is_wrong_after(rewrite: Rewrite) -> bool:
-            progress(len(findings), len(suspects).bit_length(), f"{step.name} up to rewrite {rewrite.number}")
-            findings[rewrite] = _replayed(step, run, rewrite.number + 1)
-            return findings[rewrite].verdict == "wrong"
+    def is_wrong_after(rewrite: Rewrite) -> bool:
+        progress(len(findings), len(suspects).bit_length(), f"{step.name} up to rewrite {rewrite.number}")
+        findings[rewrite] = _replayed(step, rewrite.number + 1, judge)
+        return findings[rewrite].verdict == "wrong"
 
-        rewrite = suspects[bisect.bisect_left(suspects, True, hi=len(suspects) - 1, key=is_wrong_after)]
-        return rewrite, findings.get(rewrite, wrong.finding)
-    nearest = (each for each in suspects if each.node == wrong.finding.node)
-    return next(nearest, suspects[-1]), wrong.finding
+    rewrite = suspects[bisect.bisect_left(suspects, True, hi=len(suspects) - 1, key=is_wrong_after)]
+    return rewrite, findings.get(rewrite)
 
 
 def _can_replay(step: Step) -> bool:
@@ -134,11 +171,11 @@ def _can_replay(step: Step) -> bool:
         return step.error is not None
 
 
-def _replayed(step: Step, run: Run, limit: int) -> Finding:
+def _replayed(step: Step, limit: int, judge: Judge) -> Finding:
     assert step.live
     listener = Listener(limit=limit)
     try:
-        partial: Any = verify_or_say(step.live.run(step.before, listener))
+        partial = verify_or_say(step.live.run(step.before, listener))
     except Exception as error:
         return Finding("wrong", problem=str(error))
-    return partial if isinstance(partial, Finding) else compare(run, partial, listener.rewrites)[0]
+    return partial if isinstance(partial, Finding) else judge(partial, listener.rewrites)

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 GIVEN = "the given inputs"
 SIMULATED = ". The CUDA code ran on the simulator, not on a GPU."
+TOO_LONG = Finding("unchecked", problem="its loops are too long for the evaluator")
 
 
 @dataclass(repr=False)
@@ -79,11 +80,9 @@ class Check(Report):
 
     def headline(self) -> str:
         if wrong := self.first_wrong:
-            place = "before the first pass" if wrong is self.source else "after the last pass, in the native code"
-            return (
-                f"Wrong {place if wrong in (self.source, self.native) else f'in {wrong.name}'}: {wrong.message}"
-                + SIMULATED * (self.simulated and wrong is self.native)
-            )
+            if wrong is self.native:
+                return f"Wrong after the last pass, in the native code: {wrong.message}" + SIMULATED * self.simulated
+            return f"Wrong {'before the first pass' if wrong is self.source else f'in {wrong.name}'}: {wrong.message}"
         verdicts = [each.verdict for each in self.steps]
         tally = ", ".join(f"{verdicts.count(each)} {each}" for each in SEVERITY if each in verdicts)
         unchecked = next((each for each in self if each.verdict == "unchecked"), None)
@@ -106,10 +105,11 @@ def check(
     checker = _Checker(recording, until_wrong, progress, len(sets))
     for on, inputs in sets:
         checker.evaluate_steps(on, inputs, expected)
-    if native and recording.lowered and not (until_wrong and checker.result.first_wrong):
-        checker.run_natively(recording.lowered)
-    elif native and recording.machine_code and checker.last_runs and not (until_wrong and checker.result.first_wrong):
-        checker.result.native = _check_machine_code(recording.machine_code, *checker.last_runs[0])
+    if native and checker.last_runs and not (until_wrong and checker.result.first_wrong):
+        if recording.lowered:
+            checker.run_natively(recording.lowered)
+        elif recording.machine_code:
+            checker.result.native = _check_machine_code(recording.machine_code, *checker.last_runs[0])
     return checker.result
 
 
@@ -140,10 +140,7 @@ class _Checker:
             self.done, self.label = self.done + 1, step.name
             after = self.module_of(step.new)
             if run and not step.error and isinstance(after, Module) and loop_work(after.body) > QUICK_LOOP_WORK:
-                self.too_long[at], finding = (
-                    step,
-                    Finding("unchecked", problem="its loops are too long for the evaluator"),
-                )
+                self.too_long[at], finding = step, TOO_LONG
             else:
                 finding, run = self.check_step(step, run, inputs)
             checks = self.result.steps
@@ -168,8 +165,6 @@ class _Checker:
 
     def run_natively(self, lowered: Module) -> None:
         """Native code also stands in for the evaluator on steps with long loops."""
-        if not self.last_runs:
-            return
         latest: StepCheck | None = None
         for at, step in self.too_long.items():
             is_inherited = latest is not None and (not step.changed or latest.verdict == "wrong")
@@ -179,7 +174,9 @@ class _Checker:
         self.result.native = latest or self.native_check(lowered)
 
     def native_check(self, module: Module) -> StepCheck:
-        findings = check_native(module, [run for _, run in self.last_runs], self.recording.options, self.progress)
+        staged = next((step.before for step in reversed(self.steps) if step.level == "kernel"), None)
+        runs = [run for _, run in self.last_runs]
+        findings = check_native(module, runs, self.recording.options, self.progress, staged)
         pairs = zip(findings, self.last_runs, strict=True)
         return _worse(*(StepCheck.of("native", finding, on, run.inputs) for finding, (on, run) in pairs))
 
@@ -191,7 +188,7 @@ class _Checker:
         elif native.verdict == "wrong" and loop_work(step.after.body) <= MOST_LOOP_WORK:
             finding = self.check_step(step, evaluate(step.before, native.inputs, tick=self.tick), native.inputs)[0]
         elif native.verdict == "wrong" and step.live and step.live.stock:
-            finding = Finding("unchecked", problem="its loops are too long for the evaluator")
+            finding = TOO_LONG
         return StepCheck.of(step.name, finding, native.on, native.inputs)
 
     def module_of(self, snapshot: Snapshot) -> Module | Finding:

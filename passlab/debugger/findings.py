@@ -66,15 +66,15 @@ def compare(
         new = evaluate(after, old.inputs, old, tick=tick)
     else:
         new = evaluate(after, old.inputs, old, tick=tick)
-        if not (new.error or ids_agree(old.module, after)) and all_same(
-            *([*run.observed.values()] for run in (old, new))
-        ):
+        is_same = not new.error and all_same([*old.observed.values()], [*new.observed.values()])
+        if is_same and not ids_agree(old.module, after):
             return SAME, new  # to pair the values of unrelated texts is guesswork, and here nothing calls for it
         alignment = Alignment(old, new)
         local = _Comparison(old, alignment.module, (), tick).finding()
         if local and local.verdict == "wrong":
             local = Finding("wrong", local.difference, local.problem, node=alignment.first_stray(local.node))
-    if local and (local.verdict == "wrong" or (local.verdict == "rounding" and not _is_endless(new))):
+    may_follow_from_rounding = new.error is None or isinstance(new.error, IndexError)
+    if local and (local.verdict == "wrong" or (local.verdict == "rounding" and may_follow_from_rounding)):
         return local, new
     if new.error:
         return _failed(new.error, rewrites), new
@@ -111,10 +111,6 @@ def _mismatch(old: Mapping[str, np.ndarray], new: Mapping[str, np.ndarray]) -> s
         if want != got:
             return f"{label} is {got}, not {want}"
     return ""
-
-
-def _is_endless(run: Run) -> bool:
-    return run.error is not None and not isinstance(run.error, IndexError)
 
 
 def _failed(error: Exception, suspects: Sequence[Rewrite], node: Node | None = None) -> Finding:
@@ -161,7 +157,8 @@ class _Comparison:
         top = inner.pop(self.before.body)
         if inner:
             hooks = {region: functools.partial(self._judge_all, pairs) for region, pairs in inner.items()}
-            evaluate(self.before, self.old.inputs, self.old, hooks, self.tick)
+            if error := evaluate(self.before, self.old.inputs, self.old, hooks, self.tick).error:
+                raise error  # it ran before, so the fault is not the program's, and the pairs after it were not judged
         with np.errstate(all="ignore"):
             self._judge_all(top, self.old.values)
         if wrong := [each for each in self.findings if each.verdict == "wrong"]:
@@ -205,11 +202,7 @@ class _Comparison:
         is_own = not any(each.regions for each in old.nodes) and all(
             each.node == node for each in suspects if each.ulps is not None
         )
-        difference = (
-            judge(expression, got, _tolerance(suspects, self.before, is_own))
-            if all(each.size for each in got)
-            else None
-        )
+        difference = judge(expression, got, _tolerance(suspects, self.before, is_own))
         return Finding(difference.verdict, difference, suspects=suspects, node=node) if difference else None
 
     def _is_same_by_new_leaves(self, pair: Pair, leaves: set[int], values: Values) -> bool:

@@ -78,11 +78,12 @@ class Expression:
 
 def judge(old: Expression, new: Arrays, tolerance: Tolerance) -> Difference | None:
     """The worst difference, or None if every bit is kept."""
-    changed = [at for at, (a, b) in enumerate(zip(old.values, new, strict=True)) if a is not b and not same_bits(a, b)]
+    pairs = (np.broadcast_arrays(*pair) for pair in zip(old.values, new, strict=True))  # in a kernel, axes may be 1
+    changed = {at: (want, got) for at, (want, got) in enumerate(pairs) if want is not got and not same_bits(want, got)}
     if not changed:
         return None
     with np.errstate(all="ignore"):
-        cases = {at: _Case(old.labels[at], old.values[at], new[at], tolerance) for at in changed}
+        cases = {at: _Case(old.labels[at], want, got, tolerance) for at, (want, got) in changed.items()}
         is_strict = tolerance.ulps is not None
         if is_strict:
             _widen(old, cases)
@@ -121,7 +122,6 @@ class _Case:
     """One changed value, with the distance that each element has moved and the distance that it may."""
 
     def __init__(self, label: str, want: np.ndarray, got: np.ndarray, tolerance: Tolerance) -> None:
-        want, got = np.broadcast_arrays(want, got)
         self.label, self.shape, self.tolerance = label, want.shape, tolerance
         self.where = np.flatnonzero(_differs(want, got))
         self.want, self.got = self._pick(want), self._pick(got)

@@ -25,6 +25,7 @@ from passlab.debugger.check import Check, check
 from passlab.debugger.comparison import Comparison, compare_recordings
 from passlab.debugger.follow import Statistics, Trail, follow, statistics
 from passlab.debugger.nans import FirstNan, first_nan
+from passlab.debugger.native import target_of
 from passlab.debugger.origin import Origin
 from passlab.debugger.progress import Progress, shown
 from passlab.debugger.record import record
@@ -102,7 +103,7 @@ class Recording(Report):
             raise Error(
                 f"there is no compiled program: {failed.headline() if failed else 'the passes were not passlab’s'}"
             )
-        return runner.build(self.lowered, self.lowered.target or self.options.target or "cpu", self.options)
+        return runner.build(self.lowered, target_of(self.lowered, self.options), self.options)
 
     @cached_property
     def sources(self) -> dict[str, str]:
@@ -174,6 +175,7 @@ class Recording(Report):
             result = self.results["benchmark"] = benchmark(self, seconds, report)
         return result
 
+    @standard_floats()
     def first_nan(self) -> FirstNan | None:
         """Where the NaN or infinity in the outputs is first made, or None if they have none."""
         result = self.results["first_nan"] = first_nan(self)
@@ -183,10 +185,12 @@ class Recording(Report):
         """Each rule that was offered a node and its reason to decline; for two nodes, why they did not fuse."""
         return why_not(self, node, other)
 
+    @standard_floats()
     def follow(self, value: Any) -> Trail:
         """A value at each step from its Python line to its kernel, given as a value, a node, an id or a name."""
         return follow(self, value)
 
+    @standard_floats()
     def statistics(self, step: StepLike | None, id: int) -> Statistics | None:
         """The numbers that a value holds after a step, or before the first. None if it is not computed there."""
         return statistics(self, self.first if step is None else self.step(step).new, id)

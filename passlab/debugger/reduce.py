@@ -10,13 +10,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from passlab.core.errors import Error
-from passlab.core.ir import Module
+from passlab.core.ir import Location, Module
 from passlab.core.numerics import same_bits
+from passlab.core.pipeline import Pipeline
 from passlab.core.verify import verify
 from passlab.debugger.blame import Blame, blame
 from passlab.debugger.check import check
 from passlab.debugger.progress import Progress, silent
+from passlab.debugger.runs import EndlessError
 from passlab.debugger.shrinking import Program
+from passlab.debugger.unseen import is_unseen
+from passlab.debugger.whereabouts import ids_in
 
 if TYPE_CHECKING:
     from passlab.debugger.recording import Recording
@@ -32,13 +36,7 @@ def reduce(recording: Recording, found: Blame, seconds: float, progress: Progres
         raise Error(f"there is no pass to blame, so there is nothing to reduce. {found.message}")
     reducer = _Reducer(recording, found, seconds, progress)
     reducer.run()
-    reduced = recording.of(
-        reducer.best.module,
-        reducer.best.inputs,
-        recording.options,
-        pipeline=reducer.pipeline,
-        pass_seconds=reducer.pass_seconds,
-    )
+    reduced = reducer.record(reducer.best, reducer.pipeline)
     # A rule that counts its calls, or draws random numbers, may be right this time.
     return reduced if reduced.blame(progress=silent) else recording
 
@@ -49,8 +47,18 @@ class _Reducer:
         self.pipeline = recording.live_pipeline("reduce")
         self.best = Program(recording.module, found.inputs)
         self.seconds, self.end = seconds, time.monotonic() + seconds
-        spins = found.step.error and "seconds" in found.step.error.message
+        spins = found.step.error and found.step.error.is_overdue
         self.pass_seconds = TRIAL_PASS_SECONDS if spins else max(TRIAL_PASS_SECONDS, seconds)
+        self.needs_native = found.step.index is None or is_unseen(found.step)
+        self.trial_passes = self.pipeline
+        if found.step.index is not None and not self.needs_native:
+            self.trial_passes = self.pipeline.with_passes(self.pipeline.passes[: found.step.index + 1])
+
+    def record(self, program: Program, passes: Pipeline) -> Recording:
+        options = self.recording.options
+        return self.recording.of(
+            program.module, program.inputs, options, pipeline=passes, pass_seconds=self.pass_seconds
+        )
 
     def run(self) -> None:
         if self.best.module.level != "buffer":  # buffers have no values to make inputs of
@@ -114,14 +122,10 @@ class _Reducer:
             verify(program.module)
         except (Error, KeyError, ValueError):
             return False  # an op refuses its new operands, or a value was never computed
-        step = self.found.step
-        passes = (
-            self.pipeline if step.index is None else self.pipeline.with_passes(self.pipeline.passes[: step.index + 1])
-        )
-        trial = self.recording.of(
-            program.module, program.inputs, self.recording.options, pipeline=passes, pass_seconds=self.pass_seconds
-        )
-        again = blame(trial, check(trial, False, None, silent, until_wrong=True, native=step.index is None), silent)
+        if "while" in program.module.body.ops and isinstance(program.run.error, EndlessError):
+            return False
+        trial = self.record(program, self.trial_passes)
+        again = blame(trial, check(trial, False, None, silent, until_wrong=True, native=self.needs_native), silent)
         if again is None or _identity(again) != _identity(self.found):
             return False
         self.best = program
@@ -133,15 +137,9 @@ def _identity(found: Blame) -> tuple[object, ...]:
     return found.rule, found.step.name, found.step.error is None, found.difference is None
 
 
-def _near(module: Module, ids: tuple[int, ...], location: object) -> Iterator[list[int]]:
+def _near(module: Module, ids: tuple[int, ...], location: Location) -> Iterator[list[int]]:
     """The top-level values that are or hold the blamed node, and else those from its line."""
-    holders = [
-        each
-        for each in module.body.body
-        if not set(ids).isdisjoint(
-            id for inner in (each, *(n for r in each.regions for n in r.walk())) for id in inner.results
-        )
-    ]
+    holders = [each for each in module.body.body if not ids_in(each).isdisjoint(ids)]
     for nodes in (holders, [each for each in module.body.body if each.location == location]):
         if nodes:
             yield [id for each in nodes for id in each.results]

@@ -14,8 +14,7 @@ from passlab.core.literal import Literal
 from passlab.core.numerics import is_inexact, round_to, widen
 from passlab.core.op import require
 from passlab.core.types import Shape
-from passlab.debugger.runs import evaluate
-from passlab.debugger.values import Values
+from passlab.debugger.runs import Run, evaluate
 
 Cut = Callable[[Shape], tuple[slice, ...]]
 
@@ -23,18 +22,21 @@ MAX_EDITED_ELEMENTS = 16  # of an input whose elements are made plainer one by o
 
 
 class Program:
-    """A module with its inputs."""
+    """A module with its inputs. `parent` is a run of the program that it was made from, which limits its loops."""
 
-    def __init__(self, module: Module, inputs: Sequence[np.ndarray]) -> None:
-        self.module, self.inputs = module, tuple(inputs)
+    def __init__(self, module: Module, inputs: Sequence[np.ndarray], parent: Run | None = None) -> None:
+        self.module, self.inputs, self.parent = module, tuple(inputs), parent
 
     @property
     def nodes(self) -> tuple[Instruction, ...]:
         return self.module.body.body
 
     @cached_property
-    def values(self) -> Values:
-        return evaluate(self.module, self.inputs).values
+    def run(self) -> Run:
+        return evaluate(self.module, self.inputs, self.parent)
+
+    def _child(self, module: Module, inputs: Sequence[np.ndarray]) -> Program:
+        return Program(module, inputs, self.run.without_memory())
 
     def only(self, kept: Collection[int]) -> Program:
         """With just the nodes at these positions. What they use becomes an input, and what they leave an output."""
@@ -47,7 +49,7 @@ class Program:
         body = Region(tuple(parameters), tuple(nodes), tuple(outputs), tuple(module.value(id).type for id in outputs))
         needs_weights = not body.ops.isdisjoint(("read_weight", "write_weight"))
         smaller = module.replace(body=body, keep=module.keep & own, weights=module.weights if needs_weights else {})
-        return Program(smaller, [np.array(self.values[id], order="C") for id in inputs])
+        return self._child(smaller, [np.array(self.run.values[id], order="C") for id in inputs])
 
     def ancestors(self, ids: Collection[int], depth: float) -> set[int]:
         """The positions of the nodes that lie at most `depth` nodes before these values. Constants come free."""
@@ -69,7 +71,7 @@ class Program:
         node, module = self.nodes[position], self.module
         renamed = dict(zip(region.parameter_ids, node.args[len(node.args) - len(region.parameters) :], strict=True))
         nodes = (*self.nodes[:position], *(each.renamed(renamed) for each in region.body))
-        whole = Program(module.replace(body=Region(module.body.parameters, nodes, (), ())), self.inputs)
+        whole = self._child(module.replace(body=Region(module.body.parameters, nodes, (), ())), self.inputs)
         return whole.only(range(len(nodes)))
 
     def cut(self, cut: Cut) -> Program:
@@ -78,42 +80,41 @@ class Program:
             region = _cut_region(graph, self.module.body, {}, cut)
         require(_elements(region) < _elements(self.module.body), "nothing was cut")
         inputs = [np.array(each[cut(each.shape)], order="C") for each in self.inputs]
-        return Program(self.module.replace(body=region, next_id=graph.next_id, names={}, keep=frozenset()), inputs)
+        return self._child(self.module.replace(body=region, next_id=graph.next_id, names={}, keep=frozenset()), inputs)
 
     def cuts(self) -> Iterator[Cut]:
         """The boldest first. Axes of one size are cut together, and then those of one shape."""
         shapes = list(dict.fromkeys(type.shape for each in self.module.body.walk() for type in each.types))
         yield lambda shape: (slice(1),) * len(shape)
         for size in sorted({size for shape in shapes for size in shape if size > 1}, reverse=True):
-            for part in (
-                slice(size // 2),
-                slice(size // 2, size),
-                slice(size - size // 4 or 1),
-                slice(size - 1),
-                slice(1, size),
-            ):
+            halves = slice(size // 2), slice(size // 2, size)
+            for part in (*halves, slice(size - size // 4), slice(size - 1), slice(1, size)):
                 if len(range(size)[part]) < size:
-                    yield lambda shape, size=size, part=part: tuple(
-                        part if each == size else slice(None) for each in shape
-                    )  # type: ignore[misc]
-        for whole in shapes:
-            for axis, size in enumerate(whole):
+                    yield partial(_cut_axes_of_size, size, part)
+        for shape in shapes:
+            for axis, size in enumerate(shape):
                 for part in (slice(size // 2), slice(size // 2, size)) if size > 1 else ():
-                    one_axis = (*[slice(None)] * axis, part)
-                    yield lambda shape, whole=whole, cut=one_axis: cut if shape == whole else ()  # type: ignore[misc]
+                    yield partial(_cut_one_axis, shape, axis, part)
 
     def plainer(self, position: int) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
         """Edits of one input, the boldest first."""
-        edits: list[Callable[[np.ndarray], np.ndarray]] = [np.ones_like, np.zeros_like]
-        if is_inexact(self.inputs[position].dtype):
-            edits += [partial(_rounded, digits=digits) for digits in (1, 2, 4)]
-        yield from edits
-        size = self.inputs[position].size
-        for at in range(size if 1 < size <= MAX_EDITED_ELEMENTS else 0):
-            yield lambda array, at=at: np.where(np.arange(size).reshape(array.shape) == at, np.ones_like(array), array)  # type: ignore[misc]
+        yield from (np.ones_like, np.zeros_like)
+        array = self.inputs[position]
+        if is_inexact(array.dtype):
+            yield from (partial(_rounded, digits=digits) for digits in (1, 2, 4))
+        if 1 < array.size <= MAX_EDITED_ELEMENTS:
+            yield from (partial(_with_one, at=at) for at in range(array.size))
 
     def with_input(self, position: int, array: np.ndarray) -> Program:
-        return Program(self.module, (*self.inputs[:position], array, *self.inputs[position + 1 :]))
+        return self._child(self.module, (*self.inputs[:position], array, *self.inputs[position + 1 :]))
+
+
+def _cut_axes_of_size(size: int, part: slice, shape: Shape) -> tuple[slice, ...]:
+    return tuple(part if each == size else slice(None) for each in shape)
+
+
+def _cut_one_axis(of_shape: Shape, axis: int, part: slice, shape: Shape) -> tuple[slice, ...]:
+    return (*[slice(None)] * axis, part) if shape == of_shape else ()
 
 
 def _cut_region(graph: Graph, region: Region, values: dict[int, Any], cut: Cut) -> Region:
@@ -148,6 +149,12 @@ def _cut_attrs(attrs: Mapping[str, Any], cut: Cut) -> dict[str, Any]:
         return _cut_shape(value, cut) if name == "shape" else value
 
     return {name: cut_down(name, value) for name, value in attrs.items()}
+
+
+def _with_one(array: np.ndarray, at: int) -> np.ndarray:
+    edited = array.copy()
+    edited.flat[at] = 1
+    return edited
 
 
 def _rounded(array: np.ndarray, digits: int) -> np.ndarray:

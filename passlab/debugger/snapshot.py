@@ -171,7 +171,8 @@ def same_instruction(first: Instruction, second: Instruction, ignored: Collectio
     return first is second or (
         first[:4] == second[:4]
         and same_attrs(first, second, ignored)
-        and all(same_region(a, b, ignored) for a, b in zip(first.regions, second.regions, strict=True))
+        and len(first.regions) == len(second.regions)
+        and all(map(same_region, first.regions, second.regions, repeat(ignored)))
     )
 
 

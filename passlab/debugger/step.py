@@ -28,6 +28,11 @@ class Failure:
     traceback: str = ""
     is_refusal: bool = False  # an `UnsupportedError`: the pass knows that it cannot do this
 
+    @property
+    def is_overdue(self) -> bool:
+        """Whether the pass ran out of time, so that each further try would take as long."""
+        return self.message.endswith("seconds, so it seems endless")
+
     def __str__(self) -> str:
         return self.message
 
@@ -61,6 +66,11 @@ class Step(Report):
     @property
     def level(self) -> str:
         return self.old.level
+
+    @property
+    def is_own(self) -> bool:
+        """Whether its pass is the user's."""
+        return self.live is not None and not self.live.stock
 
     @cached_property
     def changed(self) -> bool:

@@ -11,7 +11,6 @@ from passlab.core.errors import Error
 from passlab.core.numerics import is_inexact
 from passlab.core.op import OPS
 from passlab.core.pipeline import Pass
-from passlab.core.text.printer import print_module
 from passlab.core.types import is_bfloat16
 from passlab.debugger.blame import Blame
 from passlab.debugger.embedding import Definitions
@@ -55,9 +54,9 @@ def as_pytest(reduced: Recording) -> str:
             pipeline += f".configure({each.name!r}, {options})"
     return TEMPLATE.format(
         summary=_quoted(f"Reduced from a recording of {reduced.name}.\n\n{found.message}\n"),
-        inputs=", ".join(_array(each, definitions) for each in reduced.args),
+        inputs=", ".join(_array(each, definitions) for each in found.inputs),
         definitions=definitions,
-        program=_quoted(f"\n{print_module(module, locations=False)}"),
+        program=_quoted(f"\n{module}"),
         name=re.sub(r"\W", "_", found.rule, flags=re.ASCII),
         pipeline=pipeline,
         options=", simulate=True" * reduced.options.simulate,
@@ -69,15 +68,12 @@ def _needed_passes(reduced: Recording, found: Blame) -> list[Pass]:
     pipeline = reduced.live_pipeline("to_test")
     steps = reduced.steps if found.step.index is None else reduced.steps[: found.step.index + 1]
     passes = [step.live for step in steps if step.live and (step.changed or step is found.step)]
+    if found.step.error and found.step.error.is_overdue:
+        return passes
     for each in passes[:-1]:
         fewer = [other for other in passes if other is not each]
-        trial = reduced.of(
-            reduced.module,
-            reduced.args,
-            reduced.options,
-            pipeline=pipeline.with_passes(fewer).completed(reduced.module.level),
-        )
-        again = None if found.step.error and "seconds" in found.step.error.message else trial.blame(progress=silent)
+        completed = pipeline.with_passes(fewer).completed(reduced.module.level)
+        again = reduced.of(reduced.module, found.inputs, reduced.options, pipeline=completed).blame(progress=silent)
         if again and again.rule == found.rule:
             passes = fewer
     return passes

@@ -74,13 +74,15 @@ def places(recording: Recording, node: Node) -> Iterator[Place]:
             if previous and id in previous.definitions and id not in module.definitions and not homes:
                 # Cheap work is copied, under new ids, into each fusion that needs it.
                 homes = [each for each in groups if like(previous.definition(id), each)]
-            marks.update(*map(ids_in, homes))
+            marks |= ids_in(*homes)
         previous = module
         yield Place(step, module, id, homes)
 
 
-def ids_in(group: Instruction) -> list[int]:
-    return [*group.results, *(id for each in group.regions[0].walk() for id in each.results)]
+def ids_in(*nodes: Instruction) -> set[int]:
+    """The ids of some nodes' results, and of all that is inside their regions."""
+    inner = (each for node in nodes for region in node.regions for each in region.walk())
+    return {id for each in (*nodes, *inner) for id in each.results}
 
 
 def like(instruction: Instruction, group: Instruction) -> Instruction | None:

@@ -90,7 +90,7 @@ def _why_apart(first: list[Place], second: list[Place]) -> WhyNot:
         if step and any(one is other for one in pair[0].homes for other in pair[1].homes):
             return WhyNot(f"{names} did fuse, in {step.name}.", [], True)
         for ids, place in zip(known, pair, strict=True):
-            ids.update([place.id], *map(ids_in, place.homes))
+            ids.update([place.id], ids_in(*place.homes))
         for each in step.declines if step else ():
             sides = [not ids.isdisjoint(each.node.instruction.results) for ids in known]
             if step and any(sides) and (each.other is not None or step.name == "fuse"):

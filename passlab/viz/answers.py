@@ -15,7 +15,8 @@ from passlab.debugger.recording import Recording
 from passlab.debugger.report import plain
 from passlab.debugger.runs import Run
 from passlab.debugger.snapshot import ModuleSnapshot, key_of
-from passlab.viz.describe import defined, snapshots
+from passlab.debugger.whereabouts import ids_in
+from passlab.viz.describe import snapshots
 from passlab.viz.graphs import Picture
 from passlab.viz.layout import Shape, lay_out
 from passlab.viz.naming import namer
@@ -93,7 +94,7 @@ class Answers:
         name = namer(self.recording.last)
         launches = [(kernel.name, kernel.instruction) for kernel in self._kernels]
         return [
-            {"name": title, "values": list(map(name, [*sorted(defined([launch])), *launch.args]))}
+            {"name": title, "values": list(map(name, [*sorted(ids_in(launch)), *launch.args]))}
             for title, launch in launches
         ]
 

@@ -7,10 +7,11 @@ from typing import Any
 
 from passlab.core.events import Declined, Rewrite
 from passlab.core.garbage import without_collection
-from passlab.core.ir import NOWHERE, Instruction, Location, Module
+from passlab.core.ir import NOWHERE, Location, Module
 from passlab.debugger.recording import Recording
 from passlab.debugger.snapshot import Line, Snapshot
 from passlab.debugger.step import Step
+from passlab.debugger.whereabouts import ids_in
 from passlab.viz.naming import Namer, file_label, namer
 
 _INPUT_HELP = "The program as it was given, before any pass."
@@ -27,12 +28,8 @@ def first_step(recording: Recording) -> int | None:
     """Where the debugger opens: at a pass that failed, or a user's own, or else the first to change anything."""
     steps = list(enumerate(recording.steps))
     failed = (at for at, step in steps if step.error)
-    own = (at for at, step in steps if _is_own(step))
+    own = (at for at, step in steps if step.is_own)
     return next(iter([*failed, *own, *(at for at, step in steps if step.changed)]), None)
-
-
-def _is_own(step: Step) -> bool:
-    return step.live is not None and not step.live.stock
 
 
 @without_collection()
@@ -110,7 +107,7 @@ def _step(step: Step, numbers: dict[Snapshot, int], pool: Pool) -> dict[str, Any
         "changed": step.changed,
         "seconds": step.seconds,
         "required": step.required,
-        "isOwn": _is_own(step),
+        "isOwn": step.is_own,
         "options": {option: repr(value) for option, value in step.options.items()},
         "error": step.error and str(step.error),
         "rewrites": [
@@ -124,7 +121,7 @@ def _step(step: Step, numbers: dict[Snapshot, int], pool: Pool) -> dict[str, Any
 def _flow(rewrite: Rewrite, source: Module, name: Namer) -> dict[str, Any]:
     """Which values a rewrite ended and began, so that the page can follow one through it."""
     replaced = rewrite.node.instruction
-    old, new = defined([replaced]), defined(rewrite.new)
+    old, new = ids_in(replaced), ids_in(*rewrite.new)
     pairs = zip(replaced.results, rewrite.replacements, strict=False)
     return {
         "gone": list(map(name, sorted(old - new))) if new else [],
@@ -132,16 +129,6 @@ def _flow(rewrite: Rewrite, source: Module, name: Namer) -> dict[str, Any]:
         "moved": [name(id) for id in sorted(new - old) if id < source.next_id],  # as into a fusion
         "aliases": [[name(before), name(after)] for before, after in pairs if before != after],
     }
-
-
-def defined(instructions: Iterable[Instruction]) -> set[int]:
-    """The ids of some nodes' results, and of all that is inside their regions."""
-    ids: set[int] = set()
-    for instruction in instructions:
-        ids.update(instruction.results)
-        for region in instruction.regions:
-            ids.update(id for inner in region.walk() for id in inner.results)
-    return ids
 
 
 def _excerpt(file: str, text: str, places: Iterable[Location]) -> dict[str, Any]:

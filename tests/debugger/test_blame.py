@@ -2,10 +2,11 @@ import itertools
 
 import numpy as np
 import pytest
-from planted_faults import FAULTS, X, naive_expm1, swap_operands
+from planted_faults import FAULTS, X, changed, naive_expm1, swap_operands
 
 import passlab as pl
 from passlab.backends.cpu import build
+from passlab.passes.buffer import sharing
 
 GRAPH_FAULTS = [name for name, fault in FAULTS.items() if fault.is_graph]
 
@@ -99,24 +100,75 @@ def test_a_rewrite_that_makes_a_loop_endless_is_blamed():
     assert pl.debug(count_down, np.int32(3), pipeline=before_folding(stand_still)).blame().rule == "stand_still"
 
 
-@pytest.mark.parametrize("size", [8, 200_000])
-def test_a_fault_in_the_emitter_lies_after_the_last_pass(monkeypatch, size):
+def edit_the_emitted_kernels(monkeypatch, edit):
     emit = build.emit_kernel
 
-    def faulty(launch, *rest):
-        (region,) = launch.regions
-        return emit(launch._replace(regions=(swapped(region),)), *rest)
+    def edited(node):
+        return edit(node)._replace(regions=tuple(region.with_body(map(edited, region.body)) for region in node.regions))
 
-    def swapped(region):
-        body = (each._replace(regions=tuple(map(swapped, each.regions))) for each in region.body)
-        return region.with_body(each._replace(op="add") if each.op == "subtract" else each for each in body)
+    monkeypatch.setattr(build, "emit_kernel", lambda launch, *rest: emit(edited(launch), *rest))
 
-    monkeypatch.setattr(build, "emit_kernel", faulty)
+
+@pytest.mark.parametrize("size", [8, 200_000])
+def test_a_fault_in_the_emitter_lies_after_the_last_pass(monkeypatch, size):
+    edit_the_emitted_kernels(monkeypatch, lambda each: each._replace(op="add") if each.op == "subtract" else each)
     recording = pl.debug(lambda x: x - x[::-1], np.arange(size, dtype=np.float32))
     checked = recording.check()
     assert {each.verdict for each in checked.steps} <= {"same", "rounding"}
     assert checked.native.verdict == "wrong" and "after the last pass" in str(checked)
     assert recording.blame().step.name == "native"
+
+
+def mirrored(x):
+    sums = np.cumsum(x)
+    return sums - sums[::-1] / 3
+
+
+@pytest.mark.parametrize("size", [100, 50_000])
+def test_a_buffer_rewrite_that_only_loops_show_to_be_wrong_is_blamed(monkeypatch, size):
+    monkeypatch.setattr(sharing, "overwrites_safely", lambda *args: True)
+    recording = pl.debug(mirrored, np.ones(size), pipeline=pl.pipeline("cpu").without("merge-kernels"))
+    found = recording.blame()
+    assert (found.step.name, found.node.op) == ("reuse-buffers", "launch")
+    assert found.location.line == mirrored.__code__.co_firstlineno + 2
+
+
+def test_a_schedule_that_the_back_end_gets_wrong_is_blamed_and_reduced(monkeypatch):
+    def wrong_in_vectors(each):
+        return each._replace(op="add") if each.op == "subtract" and each.types[0].shape else each
+
+    edit_the_emitted_kernels(monkeypatch, wrong_in_vectors)
+    recording = pl.debug(lambda x, y: (np.abs(x).sum(axis=0), x - y), X, X[::-1])
+    found = recording.blame()
+    assert found.step.name == "schedule" and "subtract" in found.node.regions[0].ops
+    assert "not translated right" in found.message
+    assert recording.reduce(seconds=1).results["blame"].step.name == "schedule"
+
+
+def test_a_wrong_kernel_is_found_where_a_deep_programs_bound_excuses_anything(monkeypatch):
+    def chaotic(x, w):
+        x = np.sin(x - w[0])
+        for _ in range(14):
+            x = np.sin(x @ w)
+        return x
+
+    inputs = X[:2, :20], X[:, :20] * 3
+    assert pl.debug(chaotic, *inputs).check().ok
+    edit_the_emitted_kernels(monkeypatch, lambda each: each._replace(op="add") if each.op == "subtract" else each)
+    found = pl.debug(chaotic, *inputs).blame()
+    assert (found.step.name, found.location.line) == ("native", chaotic.__code__.co_firstlineno + 1)
+
+
+def test_reduce_passes_over_inputs_on_which_a_loop_never_ends():
+    @pl.rule("while")
+    def one_more(node):
+        return [each + 1 for each in changed(node)]
+
+    def squared_up(x):
+        return pl.while_loop(lambda y: y < 10, lambda y: y * y, x)
+
+    reduced = pl.debug(squared_up, np.float32(1.54321), pipeline=before_folding(one_more)).reduce()
+    assert reduced.results["blame"].rule == "one_more" and reduced.args[0] == 2
 
 
 def test_a_crash_in_native_code_costs_only_the_child(monkeypatch):

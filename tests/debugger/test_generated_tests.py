@@ -73,6 +73,13 @@ def test_a_rule_from_a_cell_is_embedded_with_all_that_it_uses(monkeypatch, dtype
     assert passes(text.replace("less_one(my_exp(node.operands[0] * scale))", "None"))
 
 
+def test_the_tests_blame_names_the_users_line():
+    fault, namespace = FAULTS["naive_expm1"], {}
+    exec(fault.record().to_test(), namespace)
+    _, node = pl.parse(namespace["PROGRAM"]).nodes
+    assert node.location[:2] == (fault.program.__code__.co_filename, fault.line)
+
+
 def test_there_is_no_test_without_a_fault():
     with pytest.raises(pl.Error, match="nothing to reduce"):
         pl.debug(np.negative, X[0, :1]).to_test()

@@ -124,6 +124,14 @@ def test_a_pass_that_keeps_no_ids_is_still_judged_value_by_value(again, expected
     assert verdict(lambda module: pl.trace(again, X), formula, X) == expected
 
 
+def test_a_value_in_a_kernel_that_only_stops_varying_hides_no_later_fault():
+    zero = rule_for("subtract", lambda a, b: np.zeros_like(a), kind="exact")
+    nudge = rule_for("exp", lambda x: np.exp(x) * 1.0001)
+    pipeline = pl.pipeline("cpu").insert([zero, nudge], after="merge-kernels")
+    found = pl.debug(lambda a, b: np.exp((a - b) + a) + 1e6, X, X.copy(), pipeline=pipeline).blame()
+    assert found.node.op == "exp"
+
+
 def test_a_pass_may_give_an_id_another_meaning_if_the_outputs_stay():
     assert verdict(lambda module: pl.trace(lambda x: np.abs(x * 1) * 3, X), lambda x: np.abs(x * 3) * 1, X) == "same"
 
