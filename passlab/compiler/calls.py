@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import operator
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextvars import ContextVar
 from types import MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +17,11 @@ from passlab.core.graph import CURRENT
 from passlab.frontends.source import MISSING, Guard, Traced
 from passlab.frontends.trees import Tree, flatten
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
 # Immutable, and equal only when interchangeable. Other objects count by identity, and guards watch them.
 _BY_VALUE = (int, str, bytes, range, frozenset, np.dtype, MethodType)
 _BY_TEXT = (complex, slice, set, bytearray)
+LEAST_COLUMN_MAJOR = 1 << 17  # elements; a smaller matrix is copied so fast that a program for it is not worth having
+_IS_COLUMN_MAJOR = operator.attrgetter("flags.fnc")
 
 
 def is_data(leaf: Any) -> bool:
@@ -43,6 +42,15 @@ def signature(leaf: Any) -> object:
     return type(leaf), (repr(leaf) if isinstance(leaf, _BY_TEXT) else id(leaf))
 
 
+def large_matrices(traced: Traced, leaves: list[Any]) -> dict[int, bool]:
+    """For each input that is a large matrix, whether it is column-major."""
+    return {
+        position: _IS_COLUMN_MAJOR(leaf)
+        for position, leaf in enumerate(leaves[at] for at in traced.inputs)
+        if type(leaf) is np.ndarray and leaf.ndim == 2 and leaf.size >= LEAST_COLUMN_MAJOR
+    }
+
+
 def bits_reader(leaf: Any) -> Callable[[Any], bytes]:
     """What tells the value of a pinned leaf like this one, so that NaN equals itself and -0.0 is not 0.0."""
     return struct.Struct("d").pack if isinstance(leaf, float) else type(leaf).tobytes
@@ -53,7 +61,11 @@ def pinned_values(traced: Traced, leaves: list[Any]) -> dict[int, bytes]:
 
 
 def native_choice(
-    program: NativeProgram, traced: Traced, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    program: NativeProgram,
+    traced: Traced,
+    transposed: Collection[int],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
 ) -> tuple[bytes, Any] | None:
     """A plan for calls like this one, or None if their arguments need Python's help."""
     leaves, tree = flatten((*args, *kwargs.values()))
@@ -69,9 +81,15 @@ def native_choice(
     plan.check(Fetch.APPLY, CURRENT, ContextVar.get, Test.IS, None)  # inside a trace, a call is inlined instead
     for guard in traced.guards:
         _check_guard(plan, guard)
+    inputs = [rows[at] for at in traced.inputs]
+    for position, is_column_major in large_matrices(traced, leaves).items():
+        plan.check(Fetch.APPLY, inputs[position], _IS_COLUMN_MAJOR, Test.IS, is_column_major)
+    for position in transposed:
+        kind = program.inputs[position]
+        inputs[position] = plan.check(Fetch.APPLY, inputs[position], operator.attrgetter("T"), Test.ARRAY, kind)
     return plan.finish(
         program,
-        [rows[at] for at in traced.inputs],
+        inputs,
         bare=traced.rebuild is None and len(program.outputs) == 1,
         scalars=traced.scalars,
         rebuild=None if traced.rebuild is tuple else traced.rebuild,

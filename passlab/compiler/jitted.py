@@ -17,7 +17,7 @@ import numpy as np
 from passlab.backends.executable import Executable
 from passlab.compiler import calls, sources
 from passlab.compiler.options import Options
-from passlab.compiler.runner import compile_module
+from passlab.compiler.runner import compile_for_transposes, compile_module, passes_for
 from passlab.core.graph import CURRENT
 from passlab.core.ir import Module
 from passlab.core.value import Value
@@ -36,13 +36,17 @@ class Specialisation:
     executable: Executable
     pinned: dict[int, bytes]
     leaves: list[Any]  # those that count by identity stay alive, so that their addresses are not reused
+    column_major: frozenset[int]  # the large inputs that it expects to be so
+    transposed: frozenset[int]  # those of them whose transposes the executable takes
     choice: tuple[bytes, Any] | None = None
 
     def is_stale(self) -> bool:
         return self.executable.is_stale() or not all(guard.holds() for guard in self.traced.guards)
 
     def run(self, leaves: list[Any]) -> Any:
-        outputs: tuple[Any, ...] = self.executable.run(*sources.input_arrays(self.traced, leaves))
+        arrays = sources.input_arrays(self.traced, leaves)
+        arrays = [array.T if at in self.transposed else array for at, array in enumerate(arrays)]
+        outputs: tuple[Any, ...] = self.executable.run(*arrays)
         if self.traced.scalars:
             outputs = tuple(output[()] if output.ndim == 0 else output for output in outputs)
         return self.traced.result(outputs)
@@ -105,7 +109,7 @@ class Jitted:
         if self._device_calls and (result := self._device_calls.call(given_args, given_kwargs)) is not NotImplemented:
             return result
         args, kwargs = self.passlab_source.accept_call(given_args, given_kwargs)
-        found = self._specialise(args, kwargs)
+        found = self._specialise(args, kwargs, by_layout=True)
         if all(a is b for a, b in zip((*args, *kwargs.values()), (*given_args, *given_kwargs.values()), strict=True)):
             self._offer_natively(found, args, kwargs)
         return found.run(flatten((args, kwargs))[0])
@@ -122,28 +126,44 @@ class Jitted:
         # One for each process: a forked child may inherit a lock that is held.
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
-    def _specialise(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Specialisation:
+    def _specialise(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], by_layout: bool = False) -> Specialisation:
+        """With `by_layout`, a column-major input may get a program that spares its copy."""
         leaves, tree = flatten((args, kwargs))
         key = tree, tuple(map(calls.signature, leaves))
         with self._lock():
             variants = self._programs.get(key, [])
-            found = next((each for each in variants if each.pinned == calls.pinned_values(each.traced, leaves)), None)
-            if found and found.is_stale():
-                variants.remove(found)
-                self._withdraw(found)
-                found = None
+            alike = [each for each in variants if each.pinned == calls.pinned_values(each.traced, leaves)]
+            if alike and alike[0].is_stale():  # they differ in layouts alone, and share their trace
+                variants[:] = [each for each in variants if each not in alike]
+                self._withdraw(*alike)
+                alike = []
+            traced = alike[0].traced if alike else self.passlab_source.trace(args, kwargs)
+            wanted = self._column_major(traced, leaves) if by_layout else frozenset()
+            found = next((each for each in alike if each.column_major == wanted), None)
             if found is None:
-                traced = self.passlab_source.trace(args, kwargs)
-                static = [leaf for leaf in leaves if not calls.is_data(leaf)]
-                found = Specialisation(traced, self.build(traced.module), calls.pinned_values(traced, leaves), static)
+                found = self._compile(traced, leaves, wanted)
                 self._programs[key] = [found, *variants[: MAX_PINNED_VARIANTS - 1]]
             self._programs.move_to_end(key)
             if len(self._programs) > MAX_SIGNATURES:
                 self._programs.popitem(last=False)
             return found
 
-    def _withdraw(self, old: Specialisation) -> None:
-        self._choices[1:] = [choice for choice in self._choices[1:] if choice is not old.choice]
+    def _column_major(self, traced: Traced, leaves: list[Any]) -> frozenset[int]:
+        """A model is left out: a second program would hold its packed weights a second time."""
+        found = frozenset(at for at, is_so in calls.large_matrices(traced, leaves).items() if is_so)
+        suits = found and self._is_function and passes_for(traced.module, self.options).target == "cpu"
+        return found if suits else frozenset()
+
+    def _compile(self, traced: Traced, leaves: list[Any], column_major: frozenset[int]) -> Specialisation:
+        if column_major:
+            executable, transposed = compile_for_transposes(traced.module, self.options, self.weights, column_major)
+        else:
+            executable, transposed = self.build(traced.module), frozenset()
+        pinned, static = calls.pinned_values(traced, leaves), [leaf for leaf in leaves if not calls.is_data(leaf)]
+        return Specialisation(traced, executable, pinned, static, column_major, transposed)
+
+    def _withdraw(self, *old: Specialisation) -> None:
+        self._choices[1:] = [choice for choice in self._choices[1:] if all(choice is not each.choice for each in old)]
 
     def _offer_natively(self, found: Specialisation, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         """Let the native entry serve the next call like this one."""
@@ -152,7 +172,9 @@ class Jitted:
         from passlab.backends.cpu.runtime.library import runtime
 
         with self._lock():
-            found.choice = found.choice or calls.native_choice(found.executable.native, found.traced, args, kwargs)
+            found.choice = found.choice or calls.native_choice(
+                found.executable.native, found.traced, found.transposed, args, kwargs
+            )
             if found.choice:
                 self._withdraw(found)
                 self._choices[1:] = [found.choice, *self._choices[1:MAX_NATIVE_CHOICES]]

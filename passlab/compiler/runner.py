@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -88,6 +88,19 @@ def build(lowered: Module, target: str, options: Options, weights: dict[str, np.
 def compile_module(module: Module, options: Options, weights: dict[str, np.ndarray] | None = None) -> Executable:
     module, pipeline = prepare(module, options)
     return build(pipeline.run(module), pipeline.target, options, weights)
+
+
+@without_collection()
+def compile_for_transposes(
+    module: Module, options: Options, weights: dict[str, np.ndarray], wanted: Collection[int]
+) -> tuple[Executable, frozenset[int]]:
+    """A CPU program with the same results that takes some of the `wanted` inputs transposed, and their positions."""
+    from passlab.passes.loops.column_major import take_transposed
+
+    module, pipeline = prepare(module, options)
+    cut = pipeline.names.index("assign-buffers")
+    module, transposed = take_transposed(pipeline.with_passes(pipeline.passes[:cut]).run(module), wanted)
+    return build(pipeline.with_passes(pipeline.passes[cut:]).run(module), "cpu", options, weights), transposed
 
 
 def finish(snapshot: Module, options: Options) -> Executable:
