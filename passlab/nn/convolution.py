@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterable
 
 from passlab.core import ops
@@ -23,9 +25,7 @@ def _interleaved(first: Iterable[int], second: Iterable[int]) -> Shape:
 def _phase_filters(w: Tensor, strides: Shape, groups: int) -> Tensor:
     """For each phase r, the taps w[r], w[r + stride], ... in reverse, as the filters of a plain convolution."""
     (channels, filters, *kernel), rank = w.shape, len(strides)
-    taps = [-(-size // stride) for size, stride in zip(kernel, strides, strict=True)]
-    missing = (count * stride - size for count, stride, size in zip(taps, strides, kernel, strict=True))
-    w = ops.pad(w, 0, (0,) * w.ndim, (0, 0, *missing))
+    taps = [size // stride for size, stride in zip(kernel, strides, strict=True)]
     w = ops.reshape(w, (groups, channels // groups, filters, *_interleaved(taps, strides)))
     tap_axes, phase_axes = range(3, 3 + 2 * rank, 2), range(4, 4 + 2 * rank, 2)
     for axis in tap_axes:
@@ -34,27 +34,50 @@ def _phase_filters(w: Tensor, strides: Shape, groups: int) -> Tensor:
     return ops.reshape(w, (groups * filters * math.prod(strides), channels // groups, *taps))
 
 
+def _all_phases_at_once(x: Tensor, w: Tensor, strides: Shape, dilations: Shape, groups: int) -> Tensor:
+    """One convolution gives the phases as extra channels, which are then interleaved. Each must have as many taps."""
+    filters, rank = _phase_filters(w, strides, groups), len(strides)
+    pads = [((taps - 1) * dilation,) * 2 for taps, dilation in zip(filters.shape[2:], dilations, strict=True)]
+    phases = ops.conv(x, filters, None, pads, dilations, groups)
+    outer, steps = (x.shape[0], groups * w.shape[1]), phases.shape[2:]
+    phases = ops.reshape(phases, (*outer, *strides, *steps))
+    phases = ops.transpose(phases, (0, 1, *_interleaved(range(2 + rank, 2 + 2 * rank), range(2, 2 + rank))))
+    return ops.reshape(phases, (*outer, *(count * stride for count, stride in zip(steps, strides, strict=True))))
+
+
+def _phase_by_phase(x: Tensor, w: Tensor, strides: Shape, dilations: Shape, groups: int, sizes: Shape) -> Tensor:
+    """Taps that are `period` apart land on the same phase. Each such set is a convolution, then spread out."""
+    periods = [stride // math.gcd(stride, dilation) for stride, dilation in zip(strides, dilations, strict=True)]
+    gaps = tuple(dilation // math.gcd(stride, dilation) for stride, dilation in zip(strides, dilations, strict=True))
+    placed = []
+    for firsts in itertools.product(*map(range, map(min, periods, w.shape[2:]))):
+        taps = w[:, :, *(slice(first, None, period) for first, period in zip(firsts, periods, strict=True))]
+        phase = _all_phases_at_once(x, taps, (1,) * len(strides), gaps, groups)
+        lows, between = list(map(operator.mul, firsts, dilations)), [stride - 1 for stride in strides]
+        spans = [max((count - 1) * stride + 1, 0) for count, stride in zip(phase.shape[2:], strides, strict=True)]
+        highs = [size - low - span for size, low, span in zip(sizes, lows, spans, strict=True)]
+        placed.append(ops.pad(phase, 0, (0, 0, *lows), (0, 0, *highs), (0, 0, *between)))
+    return functools.reduce(operator.add, placed)
+
+
 @composite(name="conv_transpose")
 def _conv_transpose(x: Tensor, w: Tensor, *, strides: Shape, pads: Pads, dilations: Shape, groups: int) -> Tensor:
     """Each element of x adds a copy of w[channel], times itself, at `strides` times its position. Pads crop.
 
-    The outputs at r, r + stride, ... are a plain convolution of x. So one convolution gives all these phases as
-    extra channels, which are then interleaved. That multiplies by none of the zeros of a spread-out input.
+    The outputs at r, r + stride, ... are a phase, and a plain convolution of x with some of the taps. So nothing is
+    multiplied by the zeros of a spread-out input or kernel, which would waste time and turn an infinity into NaN.
     """
     require(x.shape[1] == w.shape[0], f"the filters are for {w.shape[0]} channels, not {x.shape[1]}")
     require(groups > 0 and w.shape[0] % groups == 0, f"{w.shape[0]} channels do not divide into {groups} groups")
-    rank, zeros = len(strides), (0,) * x.ndim
-    w = ops.pad(w, 0, zeros, zeros, (0, 0, *(dilation - 1 for dilation in dilations)))
-    filters = _phase_filters(w, strides, groups)
-    phases = ops.conv(x, filters, pads=[(taps - 1, taps - 1) for taps in filters.shape[2:]], groups=groups)
-    outer, steps = (x.shape[0], groups * w.shape[1]), phases.shape[2:]
-    phases = ops.reshape(phases, (*outer, *strides, *steps))
-    phases = ops.transpose(phases, (0, 1, *_interleaved(range(2 + rank, 2 + 2 * rank), range(2, 2 + rank))))
-    y = ops.reshape(phases, (*outer, *(count * stride for count, stride in zip(steps, strides, strict=True))))
-    ends = [(x.shape[2 + at] - 1) * strides[at] + w.shape[2 + at] - pads[at][1] for at in range(rank)]
-    require(all(low <= end for (low, _), end in zip(pads, ends, strict=True)), f"pads of {pads} crop more than all")
-    highs = (end - size for end, size in zip(ends, y.shape[2:], strict=True))
-    return ops.pad(y, 0, (0, 0, *(-low for low, _ in pads)), (0, 0, *highs))
+    require(all(w.shape[2:]), "the kernel is empty")
+    axes = list(zip(x.shape[2:], w.shape[2:], strides, dilations, strict=True))
+    sizes = tuple((length - 1) * stride + (taps - 1) * dilation + 1 for length, taps, stride, dilation in axes)
+    require(all(map(operator.le, map(sum, pads), sizes)), f"pads of {pads} crop more than all")
+    if all(stride == 1 or (dilation == 1 and taps % stride == 0) for _, taps, stride, dilation in axes):
+        y = _all_phases_at_once(x, w, strides, dilations, groups)
+    else:
+        y = _phase_by_phase(x, w, strides, dilations, groups, sizes)
+    return ops.pad(y, 0, (0, 0, *(-low for low, _ in pads)), (0, 0, *(-high for _, high in pads)))
 
 
 def _convolve(
