@@ -35,8 +35,7 @@ class Combiner:
 
     @property
     def ufunc(self) -> np.ufunc:
-        ufunc: np.ufunc = getattr(np, self.op)
-        return ufunc
+        return getattr(np, self.op)
 
     def accepts(self, dtype: DTypeLike) -> bool:
         """Whether it merges two values of this dtype into a third."""

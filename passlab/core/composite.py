@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,8 @@ def composite(function: Callable[..., Any] | None = None, /, *, name: str | None
         if OPS.get(op_name) is not declaration:
             raise Error(f"a later op has taken the name {op_name}: call that one, or {_OWN_NAMES}")
         attrs = {key: _hashable(value) for key, value in attrs.items()}
+        for key in (key for key, value in attrs.items() if not isinstance(value, Hashable)):
+            raise Error(f"{op_name} cannot have a {type(attrs[key]).__name__} as its attribute {key}: pass an operand")
 
         def add(*values: Any) -> Any:
             results = current_graph().add(op_name, [as_value(each) for each in values], attrs)

@@ -167,8 +167,7 @@ class Value:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, key: Any) -> Value:
-        result: Value = self.dispatch(operator.getitem, (self, key))
-        return result
+        return self.dispatch(operator.getitem, (self, key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise unsupported("a rule's values cannot be written to. Do that in a function with @pl.jit, and call it")
@@ -176,8 +175,7 @@ class Value:
     def __pow__(self, exponent: Any) -> Value:
         if type(exponent) is int and exponent == 2 and self.dtype.kind != "b":
             return self * self
-        result: Value = self.operate(np.power, self, exponent)
-        return result
+        return self.operate(np.power, self, exponent)
 
     def __divmod__(self, other: Any) -> tuple[Value, Value]:
         return self // other, self % other
@@ -225,13 +223,11 @@ class Value:
 
     @property
     def real(self) -> Value:
-        result: Value = self.dispatch(np.real, (self,))
-        return result
+        return self.dispatch(np.real, (self,))
 
     @property
     def imag(self) -> Value:
-        result: Value = self.dispatch(np.imag, (self,))
-        return result
+        return self.dispatch(np.imag, (self,))
 
     astype, view, copy = _method(np.ndarray.astype), _method(np.ndarray.view), _method(np.ndarray.copy)
     reshape, transpose = _method(np.ndarray.reshape), _method(np.ndarray.transpose)

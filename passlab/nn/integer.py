@@ -19,6 +19,7 @@ from passlab.core import ops
 from passlab.core.composite import composite
 from passlab.core.op import require
 from passlab.core.ops.linear import Pads
+from passlab.core.ops.reduction import reduce_keeping_axes
 from passlab.core.types import Shape
 from passlab.nn.arguments import Tensor
 
@@ -34,7 +35,7 @@ def _as_bytes(x: Tensor, zero: Tensor, dtype: Any) -> tuple[Tensor, Tensor]:
 
 
 def _total(x: Tensor, axes: Shape) -> Tensor:
-    return ops.reshape(ops.reduce(x.astype(np.int32), None, "add", axes), ops.keepdims_shape(x.shape, axes))
+    return reduce_keeping_axes(x.astype(np.int32), "add", axes)
 
 
 @composite(correctly_rounded=True)

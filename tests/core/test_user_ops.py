@@ -47,6 +47,11 @@ def test_watching_an_op_adds_no_nodes():
     assert [node.op for node in pl.trace(op, X).nodes] == ["parameter", "pair"]
 
 
+def test_an_attribute_cannot_be_an_array():
+    with pytest.raises(pl.Error, match="ndarray as its attribute table"):
+        pl.op(lambda x, *, table: x + table, name="with_attribute")(X, table=X)
+
+
 @pytest.mark.parametrize("name", ["square", "softmax", "add"])
 def test_a_stock_op_keeps_its_meaning(name):
     with pytest.raises(pl.Error, match=f"has an op {name} already"):

@@ -40,10 +40,9 @@ def in_working_precision(formula: Formula) -> Formula:
     return expansion
 
 
-def rounded(formula: Formula, wide: bool = True) -> Formula:
+def rounded(formula: Formula) -> Formula:
     """A composite whose meaning is that of NumPy's ufunc of the same name."""
-    ufunc = getattr(np, formula.__name__)
-    meaning = meanings.wide(ufunc) if wide else ufunc
+    meaning = meanings.wide(getattr(np, formula.__name__))
     composite(in_working_precision(formula), elementwise=True, arithmetic=True, meaning=meaning)
     return formula
 

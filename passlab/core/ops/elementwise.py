@@ -95,12 +95,9 @@ _ufuncs("logical_not", BOOL)
 _ufuncs("equal not_equal", ANY, result=_boolean, commutative=True)
 _ufuncs("less less_equal greater greater_equal", ANY, result=_boolean)
 _ufuncs("conjugate", COMPLEX, rounds=False)
-_primitive(
-    "maximum", 2, ANY, meanings.extremum(np.maximum), rounds=False, doc="NaN wins. Of two zeros, the second does."
-)
-_primitive(
-    "minimum", 2, ANY, meanings.extremum(np.minimum), rounds=False, doc="NaN wins. Of two zeros, the second does."
-)
+for _ufunc in (np.maximum, np.minimum):
+    _doc = "NaN wins. Of two zeros, the second does."
+    _primitive(_ufunc.__name__, 2, ANY, meanings.extremum(_ufunc), rounds=False, doc=_doc)
 _primitive("truncate_divide", 2, INTEGER, meanings.truncate_divide, doc="Division that rounds towards zero.")
 _primitive("fma", 3, FLOAT, meanings.fma, doc="a * b + c, rounded once.")
 _primitive("scale2", 2, FLOAT, meanings.scale2, doc="x * 2**n for a whole float n, rounded once.")
@@ -182,55 +179,50 @@ define(
 
 def where(condition: Any, if_true: Any, if_false: Any) -> Value:
     dtype = common_dtype(if_true, if_false)
-    return _node("where", *aligned((condition, if_true, if_false), (np.dtype(bool), dtype, dtype)))
+    return emit("where", *aligned((condition, if_true, if_false), (np.dtype(bool), dtype, dtype)))
 
 
 def bitcast(x: Any, dtype: Any) -> Value:
-    value: Value = as_value(x)
-    return value if value.type == value.type.with_dtype(dtype) else _node("bitcast", value, dtype=np.dtype(dtype))
+    x = as_value(x)
+    return x if x.type == x.type.with_dtype(dtype) else emit("bitcast", x, dtype=np.dtype(dtype))
 
 
 def fma(a: Any, b: Any, c: Any) -> Value:
-    return _node("fma", *promoted(a, b, c))
+    return emit("fma", *promoted(a, b, c))
 
 
 def scale2(x: Any, n: Any) -> Value:
-    return _node("scale2", *promoted(x, n))
+    return emit("scale2", *promoted(x, n))
 
 
 def patch(value: Value, rare: Value, *operands: Any, function: str) -> Value:
     dtypes = (value.dtype, rare.dtype, *[value.dtype] * len(operands))
-    return _node("patch", *aligned((value, rare, *operands), dtypes), function=function)
+    return emit("patch", *aligned((value, rare, *operands), dtypes), function=function)
 
 
 def truncate_divide(a: Any, b: Any) -> Value:
-    return _node("truncate_divide", *promoted(a, b))
+    return emit("truncate_divide", *promoted(a, b))
 
 
 def erf(x: Any) -> Value:
-    return _node("erf", as_value(x))
+    return emit("erf", as_value(x))
 
 
 def erfc(x: Any) -> Value:
-    return _node("erfc", as_value(x))
+    return emit("erfc", as_value(x))
 
 
 def sigmoid(x: Any) -> Value:
-    return _node("sigmoid", as_value(x))
+    return emit("sigmoid", as_value(x))
 
 
 def make_complex(real: Any, imag: Any) -> Value:
-    return _node("complex", *promoted(real, imag))
+    return emit("complex", *promoted(real, imag))
 
 
 def real(x: Value) -> Value:
-    return _node("real", x) if x.dtype.kind == "c" else x
+    return emit("real", x) if x.dtype.kind == "c" else x
 
 
 def imag(x: Value) -> Value:
-    return _node("imag", x) if x.dtype.kind == "c" else aligned((0,), (dtype_of(x),), x.shape)[0]
-
-
-def _node(op: str, *operands: Value, **attrs: Any) -> Value:
-    result: Value = emit(op, *operands, **attrs)
-    return result
+    return emit("imag", x) if x.dtype.kind == "c" else aligned((0,), (dtype_of(x),), x.shape)[0]

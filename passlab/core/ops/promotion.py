@@ -49,8 +49,7 @@ def dtype_or_weak(operand: Any) -> Any:
 
 
 def dtype_of(operand: Any) -> DType:
-    dtype: DType = np.dtype(dtype_or_weak(operand))
-    return dtype
+    return np.dtype(dtype_or_weak(operand))
 
 
 def common_dtype(*operands: Any) -> DType:

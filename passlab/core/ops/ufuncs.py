@@ -71,8 +71,9 @@ def apply_ufunc(ufunc: np.ufunc, *operands: Any, dtype: Any = None, casting: str
     dtypes = loop_dtypes(ufunc, None if dtype is None else np.dtype(dtype), casting, *map(dtype_or_weak, operands))
     if ufunc.signature:
         return OTHER_UFUNCS[name](*map(convert, operands, dtypes))
-    if name in COMPARISONS and dtypes[0].kind in "iu" and (settled := _compare_by_range(ufunc, operands, dtypes)):
-        return settled[0]
+    compares_integers = name in COMPARISONS and dtypes[0].kind in "iu"
+    if compares_integers and (compared := _compare_by_range(ufunc, operands, dtypes)) is not None:
+        return compared
     values = aligned(operands, dtypes[: ufunc.nin])
     if name in OTHER_UFUNCS:
         return OTHER_UFUNCS[name](*values)
@@ -83,22 +84,21 @@ def apply_ufunc(ufunc: np.ufunc, *operands: Any, dtype: Any = None, casting: str
     return convert(current_graph().add(op, values)[0] if op else values[0], dtypes[-1])
 
 
-def _compare_by_range(ufunc: np.ufunc, operands: tuple[Any, ...], dtypes: tuple[DType, ...]) -> tuple[Value, ...]:
-    """NumPy compares integers exactly, even where no dtype holds both sides. Gives nothing where one does."""
+def _compare_by_range(ufunc: np.ufunc, operands: tuple[Any, ...], dtypes: tuple[DType, ...]) -> Value | None:
+    """NumPy compares integers exactly, even where no dtype holds both sides. None where one does."""
     for operand, dtype in zip(operands, dtypes, strict=False):
         if type(operand) is int and not np.iinfo(dtype).min <= operand <= np.iinfo(dtype).max:
             answer = ufunc(*[(1 if each > 0 else -1) if each is operand else 0 for each in operands])
-            return (full(common_shape(operands), answer, bool),)
-    if dtypes[0] != np.int64 and any(
-        isinstance(each, Value) and each.weak and each.dtype.kind == "i" for each in operands
-    ):
-        return (ufunc(*[Value(x.graph, x.id, x.type) if isinstance(x, Value) else x for x in operands]),)
+            return full(common_shape(operands), answer, bool)
+    has_weak_int = any(isinstance(each, Value) and each.weak and each.dtype.kind == "i" for each in operands)
+    if has_weak_int and dtypes[0] != np.int64:  # it may not fit the other side's dtype, so it must keep its own
+        return ufunc(*[Value(x.graph, x.id, x.type) if isinstance(x, Value) else x for x in operands])
     if dtypes[0] == dtypes[1]:
-        return ()
+        return None
     a, b = aligned(operands, dtypes[:2])
     negative, answer = (a < 0, ufunc(-1, 0)) if a.dtype.kind == "i" else (b < 0, ufunc(0, -1))
     compared = ufunc(convert(a, np.uint64), convert(b, np.uint64))
-    return (compared | negative if answer else compared & ~negative,)
+    return compared | negative if answer else compared & ~negative
 
 
 def _dispatch_ufunc(ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
