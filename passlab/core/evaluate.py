@@ -84,9 +84,8 @@ class Machine:
         flush = self.flush_denormals and op.arithmetic
         if flush:
             operands = [numerics.flush_denormals(operand) for operand in operands]
-        given = (
-            op.meaning(self, instruction, *operands) if op.uses_machine else op.meaning(*operands, **instruction.attrs)
-        )
+        meaning = op.flushed_meaning if self.flush_denormals and op.flushed_meaning else op.meaning
+        given = meaning(self, instruction, *operands) if op.uses_machine else meaning(*operands, **instruction.attrs)
         given = () if given is None else given if isinstance(given, tuple | list) else (given,)
         results = [_as_type(each, type) for each, type in zip(given, instruction.types, strict=True)]
         return tuple(map(numerics.flush_denormals, results) if flush else results)

@@ -34,6 +34,7 @@ class Op:
     elementwise: bool = False
     commutative: bool = False
     arithmetic: bool = False  # it computes with floats and does not just move them, so `flush_denormals` applies
+    flushed_meaning: Callable[..., Any] | None = None  # under that option, if it computes only some of its elements
     rounds: bool = True  # false for arithmetic whose result is always exact, such as floor
     contraction: bool = False  # each element of its result is a sum of products of its two operands' elements
     correctly_rounded: bool = True  # native code gives the very bits that the meaning does

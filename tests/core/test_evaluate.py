@@ -62,3 +62,15 @@ def test_a_loop_counts_in_ints():
     for bounds in "stop=4, count=0.5", "stop=4, count=True", "stop=4.0", "stop=True", "stop=4, clamp=1":
         with pytest.raises(pl.VerifyError, match=r"must be (an int|True or False)"):
             pl.parse(LOOP.format(bounds))
+
+
+def test_a_scatter_flushes_the_denormals_that_it_adds_and_no_others():
+    def add_at(x, at, updates):
+        y = x.copy()
+        np.add.at(y, at, updates)
+        return y
+
+    args = np.float32([1e-40, 1e-40, 1]), np.array([0]), np.float32([1e-40])
+    module = pl.trace(add_at, *args).replace(flush_denormals=True)
+    assert pl.evaluate(module, *args).tolist() == pl.compile(module)(*args).tolist() == [0, np.float32(1e-40), 1]
+    assert pl.debug(module, *args).check().ok

@@ -181,7 +181,7 @@ def test_conv_and_its_transpose(image, filters, strides, pads, dilations, groups
     assert_gives(lambda *args: nn.conv_transpose(*args, pads=crops, **options), (grad, w), want)
 
 
-@pytest.mark.parametrize(("taps", "stride", "dilation"), itertools.product((1, 3, 4), (1, 2, 4), (1, 2, 3)))
+@pytest.mark.parametrize(("taps", "stride", "dilation"), [*itertools.product((1, 3, 4), (1, 2, 4), (1, 2, 3))])
 def test_an_infinity_reaches_only_its_own_outputs_of_conv_transpose(taps, stride, dilation):
     x, w = np.float32([1, 2, np.inf, 3, 4, 5]), np.arange(1, 1 + taps, dtype=np.float32)
     want = np.zeros(5 * stride + (taps - 1) * dilation + 1, np.float32)

@@ -10,6 +10,7 @@ import numpy as np
 from passlab.core.combiners import Combiner, as_combiner
 from passlab.core.composite import as_value
 from passlab.core.graph import constant, emit
+from passlab.core.numerics import flush_denormals
 from passlab.core.op import define, require
 from passlab.core.ops.checks import check_combiner, check_ints, check_same_elements
 from passlab.core.ops.shape import broadcast, ints, iota, slice_view
@@ -106,10 +107,20 @@ def _scatter(
     return result
 
 
+def _flushed_scatter(x: np.ndarray, updates: np.ndarray, *indices: np.ndarray, combiner: Any, mode: str) -> np.ndarray:
+    """Only the elements that are combined with an update lose their denormals. The others are just copied."""
+    if combiner is None:
+        return _scatter(x, updates, *indices, combiner=None, mode=mode)
+    combined = _scatter(flush_denormals(x), flush_denormals(updates), *indices, combiner=combiner, mode=mode)
+    touched = _scatter(np.zeros(x.shape, bool), np.ones(updates.shape, bool), *indices, combiner=None, mode=mode)
+    return np.where(touched, flush_denormals(combined), x)
+
+
 define(
     "scatter",
     _scatter_type,
     _scatter,
+    flushed_meaning=_flushed_scatter,
     defaults={"combiner": None, "mode": "raise"},
     doc="A copy of x with the updates written at x[indices], or combined into it, one after another.",
 )
