@@ -23,6 +23,21 @@ def test_prefixes_of_narrow_integers_fill_every_lane(cpu):
     np.testing.assert_array_equal(pl.jit(prefixes)(x), prefixes(x))
 
 
+@pytest.mark.parametrize("count", [40_000, 40_005])
+def test_a_long_scatter_keeps_the_order_of_its_updates_and_checks_each(count):
+    def histogram(bins, weights):
+        totals = np.zeros(7, np.float32)
+        np.add.at(totals, bins, weights)
+        return totals
+
+    random, compiled = np.random.default_rng(0), pl.jit(histogram)
+    bins, weights = random.integers(-7, 7, count), random.standard_normal(count, np.float32)
+    assert compiled(bins, weights).tobytes() == histogram(bins, weights).tobytes()
+    for place in (0, 13, count - 1):
+        with pytest.raises(IndexError):
+            compiled(np.where(np.arange(count) == place, 7, bins), weights)
+
+
 def test_an_update_outside_either_axis_fails():
     def counts(rows, columns):
         totals = np.zeros((3, 5), np.int64)

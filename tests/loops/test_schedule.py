@@ -70,6 +70,7 @@ def test_chooses_no_vectors_for_updates_that_may_collide():
 
     _, listener = run_to("schedule", histogram, normal(10), np.zeros(100_000, np.int64))
     assert any("no vectors" in each.reason for each in listener.declines)
+    assert "several points" in listener.rewrites[0].note
 
 
 @pytest.mark.parametrize(

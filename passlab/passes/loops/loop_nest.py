@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 # How many terms one lane adds up in a row. Blocks of blocks bound the error of any length.
 SUM_CHAIN, PRODUCT_CHAIN = 32, 256
 MAX_UNROLLED = 64  # copies of a body
+RUN = 8  # copies in each turn of a loop that is too long to be written out
 MAX_OVERLAP = 1 / 24  # of an axis
 TASK_WORK, MIN_TASKS, MAX_TASKS = 12_000, 8, 512
 TASK = "_task"
@@ -240,6 +241,8 @@ class LoopNest:
                     state = self._merge(state, tile(Index.of(number), frame, self._start(afresh=True)))
                 else:
                     state = tile(Index.of(number), frame, state)
+        elif self._is_partly_unrolled(axis):
+            state = self._in_runs(axis, frame, state, tile)
         else:
             state = self._in_blocks(axis, self.blocks[axis.name], frame, state, tile, **bounds)
         if rest and share:
@@ -251,6 +254,20 @@ class LoopNest:
         repeated = axis.tiles * axis.step - axis.size
         is_cheap = repeated <= axis.size * (1 if self._is_square() else MAX_OVERLAP)
         return is_cheap and not self.accumulators and not self.unrolled and may_repeat(self.nest)
+
+    def _is_partly_unrolled(self, axis: Axis) -> bool:
+        is_plain = axis.name not in self.shares and not self.blocks[axis.name]
+        return self.nest.attrs["unroll"] and axis is self.axes[-1] and axis.whole > MAX_UNROLLED and is_plain
+
+    def _in_runs(self, axis: Axis, frame: Frame, state: State, tile: Step) -> State:
+        def run(number: Index, frame: Frame, state: State) -> State:
+            for offset in range(RUN):
+                state = tile(number * RUN + offset, frame, state)
+            return state
+
+        count, rest = divmod(axis.whole, RUN)
+        state = self._loop(axis.name, count, frame, state, run)
+        return self._loop(axis.name, axis.whole, frame, state, tile, start=Index.of(count * RUN)) if rest else state
 
     def _in_blocks(self, axis: Axis, blocks: list[int], frame: Frame, state: State, tile: Step, **bounds: Any) -> State:
         if not blocks:

@@ -58,6 +58,11 @@ def _is_tiny(nest: Instruction) -> bool:
     return points(nest) <= TINY_POINTS and all(map(unrolls, [nest, *inner])) and size_of(nest) <= TINY_SIZE
 
 
+def _is_long_and_light(nest: Instruction) -> bool:
+    """In such a scalar loop, as a scatter's, the processor overlaps more points if each has its own instructions."""
+    return not nest.results and points(nest) >= THREADED_WORK and size_of(nest) <= TINY_SIZE
+
+
 def _power_of_two(limit: float) -> int:
     return 1 << max(int(limit), 1).bit_length() - 1
 
@@ -115,6 +120,9 @@ class _Scheduler:
         ]
         if not choice.inner and nest.op in ("stage", "contract"):
             self.refusals.append(f"no vectors along {_names(nest)}: they would save nothing, or change the order")
+            if rows == 1 and _is_long_and_light(nest):
+                self.notes.append(f"several points of {_names(nest)} a turn")
+                return with_attrs(nest, unroll=True)
         return with_attrs(with_body(nest, body), tile=tile) if tile else with_body(nest, body)
 
     def _interleaved(self, nest: Instruction, choice: Choice) -> Axes:

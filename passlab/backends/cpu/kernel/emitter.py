@@ -65,7 +65,7 @@ class Emitter:
 
     def body(self, region: Region) -> list[Operand]:
         """Translate a region, and give the pieces of all its outputs."""
-        in_use = dict(self.in_use)
+        in_use, holding = dict(self.in_use), self.f.holding
         for instruction in region.body:
             op = instruction.op
             if OPS[op].elementwise:
@@ -79,7 +79,7 @@ class Emitter:
             if results:
                 self.bind([instruction], results)
                 self.work += self.repeats * len(results) * results[0].lanes * (op not in ("constant", "broadcast"))
-        self.in_use = in_use
+        self.in_use, self.f.holding = in_use, holding
         return self.pieces(region.outputs)
 
     def bind(self, instructions: Sequence[Instruction], pieces: Pieces) -> None:
@@ -133,8 +133,11 @@ class Emitter:
 
     def emit_if(self, branch: Instruction) -> Pieces:
         indexer, guards, facts = self.indexer(branch), branch.attrs["guards"], self.facts
-        holding, tested = self.f.holding, self.pieces(branch.args)
-        holds = [indexer.mask(indexer.conditions(guards)[0])] if guards or not tested else []
+        holding, (then, otherwise) = self.f.holding, branch.regions
+        tested = [each for each in self.pieces(branch.args) if each.text not in holding]
+        conditions = [indexer.mask(indexer.conditions(guards)[0]), *tested] if guards else tested
+        if not conditions:
+            return self.body(then)
 
         def side(region: Region, known: Facts, true: Pieces = ()) -> Pieces:
             self.facts, self.f.holding = known, holding.union(each.text for each in true)
@@ -142,8 +145,7 @@ class Emitter:
             self.facts, self.f.holding = facts, holding
             return outputs
 
-        condition = functools.reduce(functools.partial(self.f.binary, "and"), [*holds, *tested])
-        then, otherwise = branch.regions
+        condition = functools.reduce(functools.partial(self.f.binary, "and"), conditions)
         return self.f.branch(condition, lambda: side(then, facts.given(guards), tested), lambda: side(otherwise, facts))
 
     def emit_parallel(self, loop: Instruction) -> None:
@@ -207,11 +209,7 @@ class Emitter:
         return [indexer.mask(condition) for condition in indexer.conditions(mask.attrs["guards"])]
 
     def emit_check(self, check: Instruction) -> None:
-        def fail() -> Pieces:
-            self.f.line(abi.fail())
-            return ()
-
-        self.f.branch(self.f.binary("xor", self.tiles[check.args[0]][0], -1), fail, tuple, rarely=True)
+        self.f.return_unless(self.tiles[check.args[0]][0], abi.fail())
 
     def emit_constant(self, instruction: Instruction) -> Pieces:
         literal = instruction.attrs["value"]

@@ -131,7 +131,7 @@ class Function:
         self.unit, self.target = unit, unit.target
         self.blocks = [Block("entry", 0)]
         self.known: dict[str, Operand] = {}
-        self.holding: frozenset[str] = frozenset()  # conditions that an enclosing branch has tested
+        self.holding: frozenset[str] = frozenset()  # conditions that a branch has tested on the way here
         self.reads: dict[tuple[str, str], Operand] = {}
         self.values: dict[str, Operand] = {}  # by name, for the tasks that capture them
 
@@ -259,6 +259,14 @@ class Function:
             self.blocks[-1].lines += [f"{label}:", *block.lines, f"  br label %{join}"]
         self.start(join)
         return [self.here(pair[0][0].dtype, pair[0][0].lanes, _phi(*pair)) for pair in zip(*arrivals, strict=True)]
+
+    def return_unless(self, condition: Operand, last_line: str) -> None:
+        """The condition is known to hold after this."""
+        failed, passed = self.name("failed"), self.name("passed")
+        self.line(f"br {self.binary('xor', condition, -1)}, label %{failed}, label %{passed}{RARELY}")
+        self.blocks[-1].lines += [f"{failed}:", f"  {last_line}", "  ret void"]
+        self.start(passed)
+        self.holding |= {condition.text}
 
     def loop(
         self, start: Sequence[Operand], step: Callable[[list[Operand]], tuple[Sequence[Operand], Operand]]
