@@ -6,7 +6,8 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from passlab.core import ops
 from passlab.core.composite import composite
@@ -22,62 +23,71 @@ def _interleaved(first: Iterable[int], second: Iterable[int]) -> Shape:
     return tuple(itertools.chain.from_iterable(zip(first, second, strict=True)))
 
 
-def _phase_filters(w: Tensor, strides: Shape, groups: int) -> Tensor:
+class Phases(NamedTuple):
+    """Along one axis, the phases from `first` up to `end`, each of which has as many taps."""
+
+    first: int
+    end: int
+    taps: int
+
+
+def _phases(size: int, stride: int) -> list[Phases]:
+    """Where the stride does not divide the kernel's size, the first phases have one more tap than the others."""
+    taps, longer = divmod(size, stride)
+    return [each for each in (Phases(0, longer, taps + 1), Phases(longer, stride, taps)) if each.end and each.taps]
+
+
+def _phase_filters(w: Tensor, strides: Shape, groups: int, phases: Sequence[Phases]) -> Tensor:
     """For each phase r, the taps w[r], w[r + stride], ... in reverse, as the filters of a plain convolution."""
     (channels, filters, *kernel), rank = w.shape, len(strides)
-    taps = [size // stride for size, stride in zip(kernel, strides, strict=True)]
-    w = ops.reshape(w, (groups, channels // groups, filters, *_interleaved(taps, strides)))
+    w = ops.pad(w, 0, (0,) * w.ndim, (0, 0, *(-size % stride for size, stride in zip(kernel, strides, strict=True))))
+    most_taps = map(operator.floordiv, w.shape[2:], strides)
+    w = ops.reshape(w, (groups, channels // groups, filters, *_interleaved(most_taps, strides)))
     tap_axes, phase_axes = range(3, 3 + 2 * rank, 2), range(4, 4 + 2 * rank, 2)
-    for axis in tap_axes:
-        w = ops.slice_axis(w, axis, None, None, -1)
+    for axis, (first, end, taps) in zip(tap_axes, phases, strict=True):
+        w = ops.slice_axis(ops.slice_axis(w, axis, taps - 1, None, -1), axis + 1, first, end)
     w = ops.transpose(w, (0, 2, *phase_axes, 1, *tap_axes))
-    return ops.reshape(w, (groups * filters * math.prod(strides), channels // groups, *taps))
+    return ops.reshape(w, (math.prod(w.shape[: 2 + rank]), *w.shape[2 + rank :]))
 
 
-def _all_phases_at_once(x: Tensor, w: Tensor, strides: Shape, dilations: Shape, groups: int) -> Tensor:
-    """One convolution gives the phases as extra channels, which are then interleaved. Each must have as many taps."""
-    filters, rank = _phase_filters(w, strides, groups), len(strides)
-    pads = [((taps - 1) * dilation,) * 2 for taps, dilation in zip(filters.shape[2:], dilations, strict=True)]
-    phases = ops.conv(x, filters, None, pads, dilations, groups)
-    outer, steps = (x.shape[0], groups * w.shape[1]), phases.shape[2:]
-    phases = ops.reshape(phases, (*outer, *strides, *steps))
-    phases = ops.transpose(phases, (0, 1, *_interleaved(range(2 + rank, 2 + 2 * rank), range(2, 2 + rank))))
-    return ops.reshape(phases, (*outer, *(count * stride for count, stride in zip(steps, strides, strict=True))))
-
-
-def _phase_by_phase(x: Tensor, w: Tensor, strides: Shape, dilations: Shape, groups: int, sizes: Shape) -> Tensor:
-    """Taps that are `period` apart land on the same phase. Each such set is a convolution, then spread out."""
-    periods = [stride // math.gcd(stride, dilation) for stride, dilation in zip(strides, dilations, strict=True)]
-    gaps = tuple(dilation // math.gcd(stride, dilation) for stride, dilation in zip(strides, dilations, strict=True))
-    placed = []
-    for firsts in itertools.product(*map(range, map(min, periods, w.shape[2:]))):
-        taps = w[:, :, *(slice(first, None, period) for first, period in zip(firsts, periods, strict=True))]
-        phase = _all_phases_at_once(x, taps, (1,) * len(strides), gaps, groups)
-        lows, between = list(map(operator.mul, firsts, dilations)), [stride - 1 for stride in strides]
-        spans = [max((count - 1) * stride + 1, 0) for count, stride in zip(phase.shape[2:], strides, strict=True)]
-        highs = [size - low - span for size, low, span in zip(sizes, lows, spans, strict=True)]
-        placed.append(ops.pad(phase, 0, (0, 0, *lows), (0, 0, *highs), (0, 0, *between)))
-    return functools.reduce(operator.add, placed)
+def _some_phases(
+    x: Tensor, w: Tensor, strides: Shape, dilations: Shape, groups: int, phases: Sequence[Phases]
+) -> Tensor:
+    """The outputs of these phases in their places, with zeros in those of the others."""
+    rank, outer = len(strides), (x.shape[0], groups * w.shape[1])
+    pads = [((each.taps - 1) * dilation,) * 2 for each, dilation in zip(phases, dilations, strict=True)]
+    y = ops.conv(x, _phase_filters(w, strides, groups, phases), None, pads, dilations, groups)
+    steps = y.shape[2:]
+    y = ops.reshape(y, (*outer, *(each.end - each.first for each in phases), *steps))
+    before, after = [each.first for each in phases], map(operator.sub, strides, (each.end for each in phases))
+    y = ops.pad(y, 0, (0, 0, *before, *[0] * rank), (0, 0, *after, *[0] * rank))
+    y = ops.transpose(y, (0, 1, *_interleaved(range(2 + rank, 2 + 2 * rank), range(2, 2 + rank))))
+    return ops.reshape(y, (*outer, *map(operator.mul, steps, strides)))
 
 
 @composite(name="conv_transpose")
 def _conv_transpose(x: Tensor, w: Tensor, *, strides: Shape, pads: Pads, dilations: Shape, groups: int) -> Tensor:
     """Each element of x adds a copy of w[channel], times itself, at `strides` times its position. Pads crop.
 
-    The outputs at r, r + stride, ... are a phase, and a plain convolution of x with some of the taps. So nothing is
-    multiplied by the zeros of a spread-out input or kernel, which would waste time and turn an infinity into NaN.
+    The outputs at r, r + stride, ... are a phase, which is a plain convolution of x. One convolution gives all the
+    phases that have as many taps, as extra channels, which are then interleaved. Filling the shorter ones out with
+    zero taps would turn an infinity into NaNs that it does not reach.
     """
     require(x.shape[1] == w.shape[0], f"the filters are for {w.shape[0]} channels, not {x.shape[1]}")
     require(groups > 0 and w.shape[0] % groups == 0, f"{w.shape[0]} channels do not divide into {groups} groups")
     require(all(w.shape[2:]), "the kernel is empty")
-    axes = list(zip(x.shape[2:], w.shape[2:], strides, dilations, strict=True))
-    sizes = tuple((length - 1) * stride + (taps - 1) * dilation + 1 for length, taps, stride, dilation in axes)
-    require(all(map(operator.le, map(sum, pads), sizes)), f"pads of {pads} crop more than all")
-    if all(stride == 1 or (dilation == 1 and taps % stride == 0) for _, taps, stride, dilation in axes):
-        y = _all_phases_at_once(x, w, strides, dilations, groups)
-    else:
-        y = _phase_by_phase(x, w, strides, dilations, groups, sizes)
-    return ops.pad(y, 0, (0, 0, *(-low for low, _ in pads)), (0, 0, *(-high for _, high in pads)))
+    axes = zip(x.shape[2:], w.shape[2:], strides, dilations, pads, strict=True)
+    ends = [(length - 1) * stride + (size - 1) * gap + 1 - high for length, size, stride, gap, (_, high) in axes]
+    require(all(low <= end for (low, _), end in zip(pads, ends, strict=True)), f"pads of {pads} crop more than all")
+    # A dilated kernel has no such phases, so along its axes the input is spread out instead.
+    spread = [stride if dilation > 1 else 1 for stride, dilation in zip(strides, dilations, strict=True)]
+    x = ops.pad(x, 0, (0,) * x.ndim, (0,) * x.ndim, (0, 0, *(each - 1 for each in spread)))
+    strides = tuple(map(operator.floordiv, strides, spread))
+    parts = []
+    for phases in itertools.product(*map(_phases, w.shape[2:], strides)):
+        y = _some_phases(x, w, strides, dilations, groups, phases)
+        parts.append(ops.pad(y, 0, (0, 0, *(-low for low, _ in pads)), (0, 0, *map(operator.sub, ends, y.shape[2:]))))
+    return functools.reduce(operator.add, parts)
 
 
 def _convolve(
