@@ -11,8 +11,8 @@ import pytest
 import passlab as pl
 from passlab.core.events import Listener
 from passlab.core.numerics import ELEMENTARY_ULPS, EXP_ULPS, flush_denormals, same_bits, ulp_error, widen
+from passlab.passes.graph.simplify.strength import POWERS
 from passlab.passes.kernel.approximate import FUNCTIONS
-from passlab.passes.kernel.approximate.power import FRACTIONAL_POWERS, WHOLE_POWERS
 
 ROOT = Path(__file__).parents[2]
 APPROXIMATE = pl.pipeline(["approximate-math"])
@@ -98,7 +98,7 @@ def test_the_evaluator_gives_the_bits_of_compiled_code(name):
 @pytest.mark.parametrize("dtype", FLOATS)
 @np.errstate(all="ignore")
 def test_constant_exponents(dtype):
-    (x,), cheap = sample("exp", dtype), [*WHOLE_POWERS, *FRACTIONAL_POWERS]
+    (x,), cheap = sample("exp", dtype), list(POWERS)
     assert "patch" not in ops_after(lambda x: [np.power(x, y) for y in cheap], x)
     exponents = [*cheap, 5, -6, 2.25]
     powers = pl.jit(lambda x: [np.power(x, y) for y in exponents])(x)
@@ -167,3 +167,8 @@ def test_the_script_derives_the_coefficients_in_use():
     with mpmath.workprec(script.WORKING_BITS):
         fit = next(each for each in script.fits() if each.name == "TANH")
         assert script.polynomial_table([fit, fit]) in script.MODULE.read_text(encoding="utf-8")
+
+
+def test_a_first_power_flushes_a_denormal():
+    x = np.array([1e-42, -1e-42, 2], np.float32)
+    assert pl.jit(lambda x: np.power(x, 1), flush_denormals=True)(x).tolist() == [0, 0, 2]

@@ -3,35 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
-from passlab.core.buffers import Buffers, control_regions
+from passlab.core.buffers import Buffers
 from passlab.core.ir import Instruction, Module, Region
+from passlab.passes.regions import map_regions
 
 Edit = Callable[[Instruction], Iterable[Instruction]]
-
-
-def regions(region: Region) -> Iterator[Region]:
-    """A region and those of its loops and branches, innermost first."""
-    for instruction in region.body:
-        for inner in control_regions(instruction):
-            yield from regions(inner)
-    yield region
-
-
-def map_regions(region: Region, change: Callable[[Region], list[Instruction]]) -> Region:
-    """With `change` giving each region a new body, innermost first. What stays the same is the same object."""
-    body = []
-    for instruction in region.body:
-        inner = tuple(map_regions(each, change) for each in control_regions(instruction))
-        body.append(instruction._replace(regions=inner) if inner and inner != instruction.regions else instruction)
-    region = _with_body(region, body)
-    return _with_body(region, change(region))
-
-
-def _with_body(region: Region, body: list[Instruction]) -> Region:
-    same = len(body) == len(region.body) and all(new is old for new, old in zip(body, region.body, strict=True))
-    return region if same else region.with_body(body)
 
 
 def edited(module: Module, edit: Edit) -> Module:

@@ -10,8 +10,8 @@ from __future__ import annotations
 
 from passlab.core.ir import Module, Node
 from passlab.core.rebuild import Rebuilder
-from passlab.passes.buffer.editing import regions
 from passlab.passes.buffer.sharing import Sharing, Timeline
+from passlab.passes.regions import regions
 
 
 def remove_copies(module: Module) -> Module:

@@ -11,8 +11,8 @@ from __future__ import annotations
 from passlab.core.buffers import IN, OUT
 from passlab.core.ir import Instruction, Module, Node
 from passlab.core.rebuild import Rebuilder
-from passlab.passes.buffer.editing import regions
 from passlab.passes.buffer.sharing import Sharing, Timeline
+from passlab.passes.regions import regions
 
 
 def reuse_buffers(module: Module) -> Module:

@@ -56,7 +56,7 @@ def _shared_regions(kernels: list[Region]) -> dict[Region, tuple[Region, Windows
 
 def _windows(kernel: Region) -> Windows:
     """A buffer that an access may leave stays whole, as what lies outside it reads as 0."""
-    bounds = defaultdict(list)
+    bounds: defaultdict[int, list[float]] = defaultdict(list)
     for access in accesses(kernel.body, {}):
         bounds[access.buffer] += access.at.bounds(access.ranges)
     windows = {}

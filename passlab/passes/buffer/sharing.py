@@ -52,11 +52,9 @@ class Sharing(Buffers):
         """Why this buffer must stay as it is, if it must."""
         if root in self.protected:
             return f"the option keep= protects {self.name(root)}"
-        return (
-            f"{self.name(root)} has its place in the arena already"
-            if "offset" in self.definitions[root].attrs
-            else None
-        )
+        if "offset" in self.definitions[root].attrs:
+            return f"{self.name(root)} has its place in the arena already"
+        return None
 
     def finish(self) -> Module:
         """The module in which each merged buffer is a view, and copies onto themselves are gone."""

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from passlab.core.ir import Instruction, Module, Node, Region
 from passlab.core.rebuild import Rebuilder
-from passlab.passes.buffer.editing import map_regions, with_deallocs
+from passlab.passes.buffer.editing import with_deallocs
 from passlab.passes.buffer.sharing import Sharing
+from passlab.passes.regions import map_regions
 
 _BOOKKEEPING = ("alloc", "dealloc", "view", "constant", "external", "weight")
 
@@ -53,6 +54,6 @@ def _shortened(region: Region, buffers: Sharing, events: Rebuilder) -> list[Inst
             if not chosen(step, root, f"is freed {early} steps earlier"):
                 body.append(step)
         else:
-            body += [each for used in step.uses for each in waiting.pop(buffers.root(used), ())] if waiting else ()
+            body += [each for used in step.uses for each in waiting.pop(buffers.root(used), ())]
             body.append(step)
     return body + [each for root in outputs for each in waiting.pop(root, ())]

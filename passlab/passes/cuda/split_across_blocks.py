@@ -13,9 +13,9 @@ from __future__ import annotations
 from passlab.core import Instruction, Module
 from passlab.passes.cuda.products import product_tile
 from passlab.passes.cuda.spread import inner_nests, is_free, walks_columns
-from passlab.passes.kernel.nests import body_of, points
+from passlab.passes.kernel.nests import body_of, innermost_runs, points
 from passlab.passes.loops.analysis import Analysis
-from passlab.passes.loops.split_long_reductions import LONG, Plan, innermost_runs, split_as_planned
+from passlab.passes.loops.split_long_reductions import LONG, Plan, split_as_planned
 
 ENOUGH_BLOCKS, BLOCKS = 200, 1024  # fewer than the first are split into about the second
 COLUMNS = 64  # that a block takes

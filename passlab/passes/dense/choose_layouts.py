@@ -13,8 +13,8 @@ from collections import ChainMap, defaultdict
 
 from passlab.core import Module, Node, Rebuilder, Region, Value, concatenate, transpose
 from passlab.core.ir import Instruction
-from passlab.passes.graph.patterns import holds_graph, regions_around
 from passlab.passes.kernel.placement import WHOLE_ARRAY
+from passlab.passes.regions import holds_graph, regions_around
 
 MIN_CHANNELS = 8  # fewer fill too little of a vector
 

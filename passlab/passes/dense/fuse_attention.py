@@ -12,13 +12,14 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
-from passlab.core import Decline, Node, Value, decline, rewriting, rule, rule_pass
+from passlab.core import Decline, Node, Value, decline, rule, rule_pass
 from passlab.core.index import Index, unravelled
 from passlab.core.ir import Instruction
 from passlab.core.ops import kernel as ops
 from passlab.core.target import Target, cpu_target
-from passlab.passes.kernel.merge_kernels import is_single_stage, merged_kernel
+from passlab.passes.graph.patterns import has_one_use
 from passlab.passes.kernel.nests import Statements, accesses, body_of, fresh_name, rewritten, substituted, with_attrs
+from passlab.passes.kernel.pairs import Pair, is_single_stage
 
 from . import packing, template
 from .products import Product, product_in
@@ -35,20 +36,15 @@ Step = Callable[[Point], None]
 def attention_in_blocks(node: Node) -> tuple[Value, ...] | Decline | None:
     """Merge a product, the row kernel that feeds it, and the product that feeds that."""
     rows = _feeder(node, is_product=False) if _is_stage(node, is_product=True) else None
-    scores = (
-        _feeder(rows, is_product=True)
-        if rows and any(each.regions for each in body_of(body_of(rows.instruction)[0]))
-        else None
-    )
-    if rows is None or scores is None:
+    if rows is None or not any(each.regions for each in body_of(body_of(rows.instruction)[0])):
         return None
-    kernel: Instruction | str = scores.instruction
+    if (scores := _feeder(rows, is_product=True)) is None:
+        return None
+    kernel = scores.instruction
     for second in (rows.instruction, node.instruction):
-        assert not isinstance(kernel, str)
-        kernel = merged_kernel(kernel, second, set(kernel.results), lambda *_: None)
-        if isinstance(kernel, str) or kernel.results != second.results:
+        kernel = Pair.of(kernel, second).kernel(internal=set(kernel.results))
+        if kernel.results != second.results:
             return decline("the three kernels do not walk the same rows")
-    assert not isinstance(kernel, str)
     return _in_blocks(Node(node.graph, with_attrs(kernel, name="attention")), cpu_target())
 
 
@@ -59,7 +55,7 @@ def _is_stage(node: Node, is_product: bool) -> bool:
 
 def _feeder(node: Node, is_product: bool) -> Node | None:
     """A kernel of this kind whose one result only this node uses."""
-    alone = (each.producer for each in node.operands if rewriting().use_count(each) == 1)
+    alone = (each.producer for each in node.operands if has_one_use(each))
     return next((each for each in alone if len(each.results) == 1 and _is_stage(each, is_product)), None)
 
 
@@ -73,15 +69,9 @@ def _in_blocks(node: Node, target: Target) -> tuple[Value, ...] | Decline:
     size = min(range(MIN_QUERIES, MAX_BLOCK + 1), key=lambda size: _cycles(found, size, target))
     block, row = fresh_name("block", writer.taken), fresh_name("query", writer.taken)
     batch = {name: count for name, count in outer.items() if name not in queries} | {block: blocks(found[0].m, size)}
-    used = {
-        id
-        for each in found
-        for statement in (*each.left.statements, *each.epilogue.statements)
-        for id in statement.uses
-    }
-    scratch = {
-        each.results[0]: each.types[0] for each in body_of(stage) if each.op == "scratch" and each.results[0] in used
-    }
+    # The products work on a whole block, so the scratch that they touch has to hold one.
+    touched = {access.buffer for access in accesses([each for each in body_of(stage) if _is_product(each)], {})}
+    scratch = {each.results[0]: each.types[0] for each in body_of(stage) if not touched.isdisjoint(each.results)}
     private = {each.results[0] for each in stage.regions[0].walk() if each.op == "scratch"}
     ranges, query = batch | {row: size}, Index.of(block) * size + Index.of(row)
 

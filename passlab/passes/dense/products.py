@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from passlab.core.index import Index, Ranges
 from passlab.core.ir import Instruction
 from passlab.core.types import DType
-from passlab.passes.kernel.nests import Statements, accesses, body_of
+from passlab.passes.kernel.nests import Statements, accesses, body_of, continues
 from passlab.passes.kernel.sharing import is_plain_stage
 
 from .writer import Code, Sizes, cone
@@ -98,9 +98,7 @@ def _columns(last: str, sizes: Sizes, left: Code, indices: list[Index]) -> Sizes
     """The last axis, and those before it that continue it in every index."""
     names = [last]
     for name in reversed(list(sizes)[: list(sizes).index(last)]):
-        steps = [(index.stride(name), index.stride(names[0])) for index in indices]
-        continues = all(inner is not None and outer == inner * sizes[names[0]] for outer, inner in steps)
-        if not continues or not left.variables.isdisjoint((name, last)):
+        if not (continues(name, names[0], sizes[names[0]], indices) and left.variables.isdisjoint((name, last))):
             break
         names.insert(0, name)
     return {name: sizes[name] for name in names}

@@ -86,7 +86,7 @@ def plan(writer: Writer, product: Product, cut: Cut) -> Plan:
                 _prefetch(writer, product, tile, {**at, axis: at[axis] + cut.step}, panel)
             return left({**at, **rows}), right(at, panel, lane)
 
-        return writer.over({axis: count}, factors, op="contract")
+        return writer.sum_of_products({axis: count}, factors)
 
     def task(sums: Value, point: dict[str, Index]) -> None:
         first = linear([*point.values(), Index(), Index(), Index()], shape, writer.ranges)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from passlab.core import Value
 from passlab.core.index import Index, linear
@@ -26,10 +26,6 @@ class Plan(NamedTuple):
     write: Callable[[], None]
 
 
-def sum_of_products(writer: Writer, inner: Mapping[str, int], factors: Callable[[Point], Any], **attrs: Any) -> Value:
-    return writer.over(inner, factors, op="contract", **attrs)
-
-
 def register_tile(writer: Writer, tile: Tile, build: Callable[[Index, Index], None]) -> None:
     sizes = {"row": tile.rows, "lane": tile.columns}
     writer.loop(sizes, build, tile=sizes)
@@ -48,8 +44,7 @@ def multiply_tile(
     def element(row: Index, lane: Index) -> None:
         row += rows * tile.rows
         point = {**batch, **writer.spread(row, product.rows, wrap=True)}
-        total = sum_of_products(
-            writer,
+        total = writer.sum_of_products(
             product.inner,
             lambda k: (left({**point, **k}), right({**batch, **k}, panel, lane)),
             parts=product.parts,
@@ -79,11 +74,8 @@ def plan(writer: Writer, product: Product, target: Target) -> Plan:
     else:
         right, how = packing.packed_right(writer, product, tile, product.batch), "packed first"
     # A block of rows stays in the cache while the panels pass, unless the panels are the smaller and all fit.
-    block = (
-        1
-        if fits_l2 and (product.n < product.m or panels == 1)
-        else even_block(row_tiles, _row_tiles_in_cache(product, tile, target))
-    )
+    panels_stay = fits_l2 and (product.n < product.m or panels == 1)
+    block = 1 if panels_stay else even_block(row_tiles, _row_tiles_in_cache(product, tile, target))
 
     def task(point: dict[str, Index]) -> None:
         first, rows, panel = point.pop("block") * block, point.pop("rows"), point.pop("panel")
@@ -138,6 +130,6 @@ def plan_lanewise(writer: Writer, product: Product) -> Plan:
         def factors(k: Point) -> tuple[Value, Value]:
             return writer.copy(product.left, {**point, **k}), right({**point, **k}, Index(), lane)
 
-        writer.copy(product.epilogue, point, given={product.total: sum_of_products(writer, product.inner, factors)})
+        writer.copy(product.epilogue, point, given={product.total: writer.sum_of_products(product.inner, factors)})
 
     return Plan("weights packed", lambda: writer.over({**product.batch, **product.rows, **product.columns}, element))

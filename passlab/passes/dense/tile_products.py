@@ -23,7 +23,8 @@ from .template import Plan
 from .words import in_words
 from .writer import Code, Writer
 
-Planner = Callable[[Writer, Product, Target], Plan | str]
+# A planner gives a plan, or why it has none, or `None` for a product that was never its concern.
+Planner = Callable[[Writer, Product, Target], Plan | str | None]
 MIN_COLUMNS = 4
 
 
@@ -37,21 +38,24 @@ def rewrite_products(node: Node, planner: Planner) -> tuple[Value, ...] | Declin
     writer = Writer(node)
     plans = [_plan(writer, stage, planner) for stage in region.body]
     if not any(isinstance(each, Plan) for each in plans):
-        reasons = [each for each in plans if isinstance(each, str) and each]
+        reasons = [each for each in plans if isinstance(each, str)]
         return decline(reasons[0]) if reasons else None
 
     def write() -> None:
         for stage, plan in zip(region.body, plans, strict=True):
-            plan.write() if isinstance(plan, Plan) else writer.copy(Code([stage]), {})
+            if isinstance(plan, Plan):
+                plan.write()
+            else:
+                writer.copy(Code([stage]), {})
 
     rewriting().note = "; ".join(each.description for each in plans if isinstance(each, Plan))
     return writer.finish(write)
 
 
-def _plan(writer: Writer, stage: Instruction, planner: Planner) -> Plan | str:
+def _plan(writer: Writer, stage: Instruction, planner: Planner) -> Plan | str | None:
     is_tiled = any(each.attrs.get("tile") for each in stage.regions[0].walk())
     if is_tiled or "contract" not in stage.regions[0].ops:
-        return ""
+        return None
     product = product_in(stage)
     return product if isinstance(product, str) else planner(writer, product, cpu_target())
 

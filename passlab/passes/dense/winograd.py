@@ -19,7 +19,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from passlab.core import Decline, Node, Region, Type, Value, current_graph, emit, fma, rule, rule_pass, tensor
+from passlab.core import Decline, Node, Type, Value, current_graph, emit, rule, rule_pass, tensor
 from passlab.core.combiners import as_combiner
 from passlab.core.index import Index
 from passlab.core.ops import kernel as ops
@@ -31,64 +31,14 @@ from .products import Product
 from .template import Plan
 from .tile_products import rewrite_products
 from .tiles import Tile, blocks, choose_tile, cycles, even_block
+from .winograd_transforms import both_ways, filter_line, image_line, result_line
 from .writer import Point, Writer
 
-Line = Sequence[Value]
 MEMORY_BYTES_PER_CYCLE = 6  # for each core; a model's weights come from main memory
 TRANSFORM_CYCLES = 5  # for each vector of a transformed patch
 MIN_GAIN = 1.15
-# These points magnify rounding errors a fifth as much as 1 and 2 do, and every constant made from them is exact.
-A, B = 11 / 16, 23 / 16
 RUN = 16  # channels
 ADD = as_combiner("add")
-
-
-def _image(d: Line) -> Line:
-    """Toom-Cook at the points 0, ±A, ±B and infinity, or 0, ±1 and infinity. Opposite points share their parts."""
-    if len(d) == 4:
-        return d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1]
-    even1, odd1, even2, odd2 = (fma(d[at], -(other**2), d[at + 2]) for other in (B, A) for at in (2, 1))
-    first, last = (fma(d[at], (A * B) ** 2, fma(d[at + 2], -(A**2 + B**2), d[at + 4])) for at in (0, 1))
-    return first, fma(odd1, A, even1), fma(odd1, -A, even1), fma(odd2, B, even2), fma(odd2, -B, even2), last
-
-
-def _filter(g: Line, side: int) -> Line:
-    """The filter as a polynomial at those points, each divided by the product of its distances from the others."""
-
-    def at_both(point: float, divisor: float) -> tuple[Value, Value]:
-        even, odd = (functools.reduce(lambda a, b: a * point**2 + b, part[::-1]) for part in (g[::2], g[1::2]))
-        return (even + odd * point) / divisor, (even - odd * point) / divisor
-
-    if side == 4:
-        return g[0], *at_both(1, 2), g[-1]
-    return g[0] / (A * B) ** 2, *at_both(A, 2 * A**2 * (A**2 - B**2)), *at_both(B, 2 * B**2 * (B**2 - A**2)), g[-1]
-
-
-def _result(m: Line, step: int) -> Line:
-    """Result j is the sum of each product times its point to the power j. Infinity counts only in the last."""
-    even1, odd1 = m[1] + m[2], m[1] - m[2]
-    if len(m) == 4:
-        return m[0] + even1, odd1 + m[3]
-    even2, odd2 = m[3] + m[4], m[3] - m[4]
-    first, last = m[0] + even1 + even2, fma(odd1, A ** (step - 1), fma(odd2, B ** (step - 1), m[5]))
-    return (first, last) if step == 2 else (first, fma(odd1, A, odd2 * B), fma(even1, A**2, even2 * B**2), last)
-
-
-def _both_ways(transform: Callable[[Line], Line], side: int, element: Callable[[int, int], Value]) -> list[Value]:
-    """A square transformed along its rows and then its columns, in row-major order."""
-    graph = current_graph()
-
-    @functools.cache
-    def traced(type: Type) -> Region:
-        """Copying its nodes is quicker than tracing them for each line."""
-        return graph.region([type] * side, lambda *line: transform(line))
-
-    def apply(line: Line) -> Line:
-        return graph.inline(traced(line[0].type), line)
-
-    rows = [apply([element(y, x) for x in range(side)]) for y in range(side)]
-    columns = [apply(column) for column in zip(*rows, strict=True)]
-    return [value for row in zip(*columns, strict=True) for value in row]
 
 
 @dataclass
@@ -144,7 +94,7 @@ class _Convolution:
                 taps = dict(zip(self.offsets, map(Index.of, offsets), strict=True))
                 return writer.copy(product.right, point | taps, ((column, product.n),))
 
-            for plane, value in enumerate(_both_ways(lambda line: _filter(line, self.side), self.window, weight)):
+            for plane, value in enumerate(both_ways(lambda line: filter_line(line, self.side), self.window, weight)):
                 ops.store(result, ((panel * self.planes + plane) * self.channels + channel) * width + lane, value)
 
         writer.loop({"panel": self.panels, "channel": self.channels, "lane": width}, element)
@@ -163,7 +113,7 @@ class _Convolution:
                 taps = dict(zip(self.offsets, map(Index.of, offsets), strict=True))
                 return writer.copy(product.left, corner | taps, tuple(inside))
 
-            for plane, value in enumerate(_both_ways(_image, self.side, pixel)):
+            for plane, value in enumerate(both_ways(image_line, self.side, pixel)):
                 ops.store(buffer, plane * buffer.shape[1] + patch * self.channels + channel, value)
 
         writer.loop(
@@ -226,8 +176,8 @@ class _Convolution:
 
         def transform(lane: Index) -> Value:
             at = slot * width + lane
-            values = _both_ways(
-                lambda line: _result(line, step),
+            values = both_ways(
+                lambda line: result_line(line, step),
                 self.side,
                 lambda y, x: ops.load(sums, (y * self.side + x) * sums.shape[1] + at),
             )
@@ -251,7 +201,7 @@ class _Convolution:
             def factors(k: Point) -> list[Value]:
                 return [writer.copy(code, {**point, **k}, guards) for code in (product.left, product.right)]
 
-            ops.store(results, at, template.sum_of_products(writer, product.inner, factors))
+            ops.store(results, at, writer.sum_of_products(product.inner, factors))
 
         def epilogue(point: Point, guards: ops.Guards, at: Index) -> None:
             writer.copy(product.epilogue, point, guards, {product.total: ops.load(results, at)})
@@ -301,12 +251,11 @@ def _pixel_axes(product: Product) -> Sequence[str] | None:
     return None if any(None in steps[name] for name in offsets) else next(matching, None)
 
 
-def _planned(writer: Writer, product: Product, target: Target) -> Plan | str:
+def _planned(writer: Writer, product: Product, target: Target) -> Plan | str | None:
     pixel = _pixel_axes(product)
     if pixel is None:
-        return (
-            "it is not a 3x3 or 5x5 convolution of stride 1, with the channels last" if len(product.inner) > 1 else ""
-        )
+        has_window = len(product.inner) > 1
+        return "it is not a 3x3 or 5x5 convolution of stride 1, with the channels last" if has_window else None
     if product.dtype not in (np.float32, np.float64):
         return "the transform divides, so it needs floats"
     loads = [each for each in product.left.statements if each.op == "load"]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from passlab.core import Node, Type, Value, current_graph, emit
+from passlab.core import Node, Region, Type, Value, current_graph, emit
 from passlab.core.index import Index, unravelled
 from passlab.core.ir import Instruction
 from passlab.core.ops import kernel as ops
@@ -90,7 +90,7 @@ class Writer:
         region = graph.region([*(each.type for each in inputs), *types], body)
         used = set(region.all_uses())
         kept = [at for at, id in enumerate(region.parameter_ids) if id in used or at >= len(inputs)]
-        region = type(region)(tuple(region.parameters[at] for at in kept), region.body, (), ())
+        region = Region(tuple(region.parameters[at] for at in kept), region.body, (), ())
         return graph.add("kernel", [inputs[at] for at in kept if at < len(inputs)], attrs, (region,))
 
     def loop(self, sizes: Sizes, build: Callable[..., Any], tile: Sizes | None = None, **attrs: Any) -> Any:
@@ -108,17 +108,19 @@ class Writer:
         """As `loop`, but `build` gets the indices by key."""
         return self.loop(sizes, lambda *indices: build(dict(zip(sizes, indices, strict=True))), **attrs)
 
+    def sum_of_products(self, inner: Sizes, factors: Callable[[Point], Any], **attrs: Any) -> Value:
+        total: Value = self.over(inner, factors, op="contract", **attrs)
+        return total
+
     def spread(self, position: Index, sizes: Sizes, wrap: bool = False) -> dict[str, Index]:
         """The point at a row-major position. With `wrap`, one past the end starts again, and so needs no guard."""
         position = position.modulo(math.prod(sizes.values()), self.ranges) if wrap else position
         return dict(zip(sizes, unravelled(position, list(sizes.values()), self.ranges), strict=True))
 
-    def needed(self, *guards: tuple[Index, int]) -> Guards:
-        return tuple(guard for guard in guards if not guard[0].is_within(guard[1], self.ranges))
-
     def copy(self, code: Code, point: Point, guards: Guards = (), given: Mapping[int, Value] | None = None) -> Any:
         """Add the code at a point, with further guards on its accesses. `given` has the values that it captures."""
-        graph, guards = current_graph(), self.needed(*guards)
+        graph = current_graph()
+        guards = tuple((index, size) for index, size in guards if not index.is_within(size, self.ranges))
         ids = {id: value.id for id, value in (self.buffers | dict(given or {})).items()}
         outside = ~emit("inside", guards=guards) if guards and any(s.op == "check" for s in code.statements) else None
 

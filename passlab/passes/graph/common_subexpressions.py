@@ -12,7 +12,7 @@ from collections.abc import Hashable
 
 from passlab.core import Instruction, Module, Node, Rebuilder, Region
 from passlab.core.op import OPS
-from passlab.passes.graph.patterns import holds_graph, regions_around
+from passlab.passes.regions import holds_graph, regions_around
 
 
 def common_subexpressions(module: Module) -> Module:

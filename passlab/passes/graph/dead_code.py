@@ -6,7 +6,7 @@ A node with a side effect stays, and so does a value that `keep=` names.
 from __future__ import annotations
 
 from passlab.core import Module, Rebuilder
-from passlab.passes.graph.patterns import holds_graph
+from passlab.passes.regions import holds_graph
 
 
 def dead_code(module: Module) -> Module:

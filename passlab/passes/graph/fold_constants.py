@@ -24,9 +24,11 @@ from passlab.core.literal import Recipe
 from passlab.core.numerics import is_inexact
 from passlab.core.op import OPS
 from passlab.core.rewrite import until_unchanged
-from passlab.passes.graph.patterns import beneath, holds_graph, made_by
+from passlab.passes.graph.patterns import beneath, made_by
+from passlab.passes.regions import holds_graph
 
 LAZY_BYTES = 64 << 10  # a larger result is kept as a recipe
+KNOWN = ("constant", "iota")  # an iota stays as it is, since it stores nothing
 REARRANGING = ("reshape", "transpose", "broadcast", "slice", "windows")  # of a splat, they give a splat
 NEVER = {
     "seed": "it is random",
@@ -56,9 +58,7 @@ def _sweep(module: Module, max_bytes: int) -> Module:
             if node.op == "cond" and (known := node.operands[0].constant) is not None:
                 taken = rebuilder.inline(node.regions[0 if known else 1], node.operands[1:])
                 rebuilder.replace(node, taken, "take_known_branch")
-            elif node.op not in ("constant", "iota") and all(
-                _is_known(rebuilder, arg) for arg in node.instruction.args
-            ):
+            elif node.op not in KNOWN and all(_is_known(rebuilder, arg) for arg in node.instruction.args):
                 answer = fold(node, max_bytes, module.flush_denormals)
                 if isinstance(answer, Decline):
                     rebuilder.decline(node, answer.reason, "fold")
@@ -71,7 +71,7 @@ def _is_known(rebuilder: Rebuilder, id: int) -> bool:
     producer = rebuilder.definition(id)
     while producer.op == "broadcast":
         producer = rebuilder.definition(producer.args[0])
-    return producer.op in ("constant", "iota")
+    return producer.op in KNOWN
 
 
 def _kind(instruction: Instruction) -> str:

@@ -6,27 +6,10 @@ from typing import Any
 
 from passlab.core import Node, Value, rewriting
 from passlab.core.graph import current_graph
-from passlab.core.ir import Instruction, Region
 from passlab.core.literal import Literal
 from passlab.core.op import OPS
 from passlab.core.ops import constant
 from passlab.core.types import Shape
-
-
-def holds_graph(instruction: Instruction) -> bool:
-    """Whether its regions hold whole-array ops, as those of control flow do."""
-    return not OPS[instruction.op].isolated
-
-
-def regions_around(region: Region, outer: tuple[Region, ...] = ()) -> dict[int, tuple[Region, ...]]:
-    """For each graph value, the regions that hold it, outermost first. It can use only what those define."""
-    around = (*outer, region)
-    found: dict[int, tuple[Region, ...]] = {}
-    for instruction in region.body:
-        found.update(dict.fromkeys(instruction.results, around))
-        for inner in instruction.regions if holds_graph(instruction) else ():
-            found.update(regions_around(inner, around))
-    return found
 
 
 def made_by(value: Value, *ops: str) -> Node | None:

@@ -31,9 +31,8 @@ def share_moments(module: Module) -> Module:
             if source is None or (key := (source.instruction.args[0], source.attrs["axes"])) not in wanted:
                 continue
             if node.op == "divide":
-                mean = (
-                    made[key].result if key in made else rebuilder.add("moments", source.operands[:1], wanted[key])[0]
-                )
+                x = source.operands[0]
+                mean, _ = made[key].results if key in made else rebuilder.add("moments", [x], wanted[key])
                 if rebuilder.replace(node, ops.reshape(mean, node.result.shape), "reuse_mean", kind="reassociating"):
                     made[key] = rebuilder.value(rebuilder.id_of(mean)).producer
             elif key not in made:

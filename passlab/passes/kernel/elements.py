@@ -60,7 +60,9 @@ class Elements:
         key = producer.results[0], place if producer.op != "constant" else None
         if key not in self.known:
             graph = current_graph()
-            outer, graph.location = graph.location, graph.location if id in self.buffers else producer.location
+            outer = graph.location
+            if id not in self.buffers:  # a load belongs to the line that uses it
+                graph.location = producer.location
             found = self._compute(producer, place)
             self.known[key] = found if isinstance(found, tuple) else (found,)
             graph.location = outer
@@ -131,7 +133,8 @@ class Elements:
                 indices.append(counted)
                 continue
             indices.append(self.variable(id, place, size if mode == "clip" else None))
-            guards += [] if mode == "clip" else [(indices[-1], size)]
+            if mode != "clip":
+                guards.append((indices[-1], size))
         if guards and mode == "raise":
             ok = self.access("inside", guards=tuple(guards))
             emit("check", ok | ~self.access("inside", guards=place.guards) if place.guards else ok)
@@ -187,7 +190,8 @@ class Elements:
         for index, size, low, between in axes:
             indices.append((index - low).divided(between + 1, self.ranges))
             guards += [(indices[-1], size), ((index - low).modulo(between + 1, self.ranges), 1)]
-        return self._filled(x, tuple(indices), guards, place, lambda: self.scalar(fill), self._is_zero(fill))
+        is_zero = self._has_bits(fill, node.types[0].dtype.type(0))
+        return self._filled(x, tuple(indices), guards, place, lambda: self.scalar(fill), is_zero)
 
     def _filled(
         self, x: int, indices: Indices, guards: Any, outer: Place, fill: Callable[[], Value], fill_is_zero: bool
@@ -205,10 +209,6 @@ class Elements:
         while self.definitions[id].op in PURE_VIEWS:
             id = self.definitions[id].args[0]
         return id in self.buffers
-
-    def _is_zero(self, id: int) -> bool:
-        node = self.definitions[id]
-        return node.op == "constant" and not any(node.attrs["value"].scalar.tobytes())
 
     def _gather(self, node: Instruction, place: Place) -> Value:
         x, *index_ids = node.args

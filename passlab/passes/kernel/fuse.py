@@ -9,25 +9,15 @@ may yet put it in the same loop as its users.
 
 from __future__ import annotations
 
-from passlab.core import Module, Node, Rebuilder, Region, Value
+from passlab.core import Module, Node, Rebuilder, Value
 from passlab.core.ir import Instruction
-from passlab.passes.graph.patterns import holds_graph
+from passlab.passes.regions import holds_graph
 
 from .placement import Placement, is_splat, place
 
 
-def graph_regions(region: Region) -> list[Region]:
-    inner = [each for instruction in region.body if holds_graph(instruction) for each in instruction.regions]
-    return [region, *(found for each in inner for found in graph_regions(each))]
-
-
 def fuse(module: Module) -> Module:
-    placement = Placement()
-    for region in graph_regions(module.body):
-        placed = place(region, module.definitions, module.keep)
-        placement.roots |= placed.roots
-        placement.inlined |= placed.inlined
-        placement.reasons |= placed.reasons
+    placement = place(module)
     order = {id: position for position, id in enumerate(module.definitions)}
     with Rebuilder(module) as rebuilder:
         # A kept value is protected from being fused into its users, not from ending a fusion.

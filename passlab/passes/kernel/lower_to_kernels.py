@@ -9,21 +9,22 @@ is in memory stays as it is, since it needs no work.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
-
-import numpy as np
 
 from passlab.core import Module, Node, Rebuilder, UnsupportedError, Value, emit, tensor
 from passlab.core.index import Index
 from passlab.core.ir import Instruction, Region
 from passlab.core.ops import kernel as ops
-from passlab.passes.graph.patterns import holds_graph
+from passlab.passes.regions import holds_graph
 
 from .elements import Elements, Indices, Place
 from .nests import without_divisions
-from .placement import CONTRACTIONS, VIEWS, WHOLE_ARRAY, is_fusible, is_splat
+from .placement import CONTRACTIONS, MAX_DEPTH, UPDATES, VIEWS, WHOLE_ARRAY, is_fusible, is_splat
 
 NAMED_OPS = 3  # a kernel is named after this many of its most telling ops
+DEEPEST = 3 * MAX_DEPTH // 2  # `Elements` recurses along a fusion; other passes may add to what `fuse` allows
+MAX_INTERLEAVED, THIN = 16, 64  # parts of a concatenation, and elements in a row of its result
 
 
 def lower_to_kernels(module: Module) -> Module:
@@ -66,7 +67,7 @@ def _fits_one_kernel(region: Region) -> bool:
                 return False
         elif not is_fusible(each):
             return False
-    return len({shapes[output] for output in region.outputs}) == 1 and max(depths.values()) < 150
+    return len({shapes[output] for output in region.outputs}) == 1 and max(depths.values()) < DEEPEST
 
 
 def _as_fusion(rebuilder: Rebuilder, node: Node) -> tuple[Region, list[Value]]:
@@ -83,19 +84,19 @@ def _as_fusion(rebuilder: Rebuilder, node: Node) -> tuple[Region, list[Value]]:
 
 
 def _kernel(region: Region, inputs: Sequence[Value]) -> tuple[Value, ...]:
-    for type in (type for each in region.walk() for type in each.types if type.dtype.kind == "c"):
+    if type := next((type for each in region.walk() for type in each.types if type.dtype.kind == "c"), None):
         raise UnsupportedError(f"a kernel cannot compute on {type}: complex values must be legalised first")
     root = region.body[-1] if region.body and region.body[-1].op in WHOLE_ARRAY else None
-    in_place = root is not None and root.op in ("scatter", "dynamic_update") and root.args[0] in region.parameter_ids
-    updates = ((0, region.parameter_ids.index(root.args[0])),) if root and in_place else ()
+    target = root.args[0] if root and root.op in UPDATES else None
+    updates = ((0, region.parameter_ids.index(target)),) if target in region.parameter_ids else ()
 
     def build(*buffers: Value) -> None:
         elements, results = Elements(region, buffers[: len(inputs)]), buffers[len(inputs) :]
         if root is None:
             _store_each(elements, region.outputs, results)
         elif results[0].size:
-            if root.op in ("scatter", "dynamic_update") and not in_place:
-                _store_each(elements, root.args[:1], results)
+            if target is not None and not updates:
+                _store_each(elements, [target], results)
             _WRITERS[root.op](elements, root, results[0])
 
     return ops.kernel(inputs, region.output_types, build, finish=without_divisions, name=_name(region), updates=updates)
@@ -129,7 +130,7 @@ def _concatenate(elements: Elements, node: Instruction, result: Value) -> None:
     shapes = [elements.type(part).shape for part in node.args]
     starts = itertools.accumulate((shape[axis] for shape in shapes), initial=0)
     has_product = any(each.op in CONTRACTIONS for each in elements.definitions.values())
-    interleaved = not has_product and len(shapes) <= 16 and np.prod(result.shape[axis:]) <= 64
+    interleaved = not has_product and len(shapes) <= MAX_INTERLEAVED and math.prod(result.shape[axis:]) <= THIN
     parts = zip(shapes, node.args, starts, strict=False)
     for _, run in itertools.groupby(parts, key=lambda part: part[0] if interleaved else part):
         group = list(run)
@@ -155,7 +156,7 @@ def _scatter(elements: Elements, node: Instruction, result: Value) -> None:
             elements.store(result, Place(target.indices + rest, target.guards), value, combiner=node.attrs["combiner"])
 
         rest = result.shape[len(index_ids) :]
-        if np.prod(rest) > 1:
+        if math.prod(rest) > 1:
             elements.loop(rest, point)
         else:
             point((Index(),) * len(rest))
@@ -198,9 +199,8 @@ def _rank(elements: Elements, node: Instruction, result: Value) -> None:
     def row(outer: Indices) -> None:
         if length == 1:
             only = Place((*outer, Index()))
-            return elements.store(
-                result, only, elements.element(keys, only) if attrs["values"] else emit("index", at=Index())
-            )
+            elements.store(result, only, elements.element(keys, only) if attrs["values"] else emit("index", at=Index()))
+            return
         positions = ops.scratch(tensor(result.dtype, (count,)))
         elements.loop([length], lambda at: elements.element(keys, Place(outer + at)), positions, op="ranking", **attrs)
         elements.loop([count], lambda at: elements.store(result, Place(outer + at), ops.load(positions, at[0])))

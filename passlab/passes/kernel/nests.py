@@ -59,6 +59,17 @@ def walk(statements: Statements, ranges: Ranges) -> Iterator[tuple[Instruction, 
             yield from walk(body_of(statement), inside(statement, ranges))
 
 
+def innermost_runs(statement: Instruction) -> int:
+    """How often its innermost statement runs."""
+    return max(math.prod(ranges.values()) for _, ranges in walk([statement], {}))
+
+
+def continues(outer: str, inner: str, inner_size: int, indices: Iterable[Index]) -> bool:
+    """Whether a step of one axis is a whole run of another in every index, so that the two could be one axis."""
+    strides = ((index.stride(outer), index.stride(inner)) for index in indices)
+    return all(step is not None and leap == step * inner_size for leap, step in strides)
+
+
 def accesses(statements: Statements, ranges: Ranges) -> list[Access]:
     return [Access(each, known) for each, known in walk(statements, ranges) if each.op in ("load", *WRITERS)]
 

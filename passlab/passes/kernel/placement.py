@@ -1,4 +1,4 @@
-"""Decide which values of a region go to memory. Every other value is computed inside each kernel that uses it.
+"""Decide which values go to memory. Every other value is computed inside each kernel that uses it.
 
 The walk runs from the outputs backwards, so each node knows every way in which it would be read: by which kernel,
 through which views, and how many times. A value goes to memory when computing it that often costs more.
@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from passlab.core.ir import Instruction, Region
+from passlab.core.ir import Instruction, Module, Region
 from passlab.core.op import OPS
+from passlab.passes.regions import regions
 
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice", "windows", "pad", "dynamic_slice", "iota"})
 CONTRACTIONS = frozenset({"matmul", "conv"})
 LOOPS = CONTRACTIONS | {"reduce"}
+UPDATES = frozenset({"scatter", "dynamic_update"})  # of their first operand
 # Each of these can only be a kernel's last op.
-WHOLE_ARRAY = frozenset({"concatenate", "scatter", "dynamic_update", "cumulative", "rank", "sort"})
+WHOLE_ARRAY = UPDATES | {"concatenate", "cumulative", "rank", "sort"}
 FUSIBLE = VIEWS | LOOPS | WHOLE_ARRAY | {"gather"}
 
 # Costs are in simple vector instructions.
@@ -63,15 +64,17 @@ def is_fusible(instruction: Instruction) -> bool:
     return instruction.op in FUSIBLE or OPS[instruction.op].elementwise or is_splat(instruction)
 
 
-def place(region: Region, definitions: Mapping[int, Instruction], keep: Collection[int]) -> Placement:
-    return _Placer(region, definitions, keep).run()
+def place(module: Module) -> Placement:
+    placement = Placement()
+    for region in regions(module.body):
+        _Placer(module, region, placement).run()
+    return placement
 
 
 class _Placer:
-    def __init__(self, region: Region, definitions: Mapping[int, Instruction], keep: Collection[int]) -> None:
-        self.region, self.definitions = region, definitions
-        self.placement = Placement()
-        self.in_memory = dict.fromkeys(keep, "the option keep= protects it")
+    def __init__(self, module: Module, region: Region, placement: Placement) -> None:
+        self.region, self.definitions, self.placement = region, module.definitions, placement
+        self.in_memory = dict.fromkeys(module.keep, "the option keep= protects it")
         self.in_memory.update(dict.fromkeys(region.outputs, "it is an output"))
         self.reads: defaultdict[int, Reads] = defaultdict(dict)
         self.shuffled: set[int] = set()  # reshapes that are worth a kernel
@@ -107,7 +110,7 @@ class _Placer:
             costs.update(dict.fromkeys(instruction.results, cost))
         return costs
 
-    def run(self) -> Placement:
+    def run(self) -> None:
         for instruction in reversed(self.region.body):
             if not is_fusible(instruction):
                 needed = [id for id in instruction.uses if id in instruction.args or not is_splat(self.definitions[id])]
@@ -132,7 +135,6 @@ class _Placer:
                     self.with_loop[name, 0] = instruction.op
                 reads = {(name, 0): Read(instruction.types[0].size, 0, True)}
             self._read_operands(instruction, reads)
-        return self.placement
 
     def _reason_for_memory(self, instruction: Instruction, reads: Reads) -> str | None:
         op, size = instruction.op, instruction.types[0].size
@@ -183,7 +185,7 @@ class _Placer:
         same_place = OPS[op].elementwise
         in_order = same_place or op in ("reshape", "concatenate")
         terms = self._terms(instruction) if op in LOOPS else 1
-        if op in ("scatter", "dynamic_update"):
+        if op in UPDATES:
             self._keep_update_apart(instruction)
         if op == "conv":
             self._keep_channels_in_order(instruction)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from passlab.core import Instruction, Region
 from passlab.core.index import Index, Ranges
 from passlab.core.ops.kernel import SCHEDULE, indices_of
-from passlab.passes.kernel.nests import accesses, body_of, inside, walk, with_attrs, with_axes, with_body
+from passlab.passes.kernel.nests import accesses, body_of, continues, inside, walk, with_attrs, with_axes, with_body
 
 STORE_WEIGHT = 1.5  # a scattered store costs more than a scattered load
 FAR = 1 << 12  # elements; a longer jump leaves the page, and costs no more than this
@@ -47,8 +47,7 @@ def _merged(nest: Instruction, ranges: Ranges) -> Instruction:
     axes, dropped = [nest.attrs["axes"][-1]], {}
     for name, size in reversed(nest.attrs["axes"][:-1]):
         inner, length = axes[0]
-        strides = [(index.stride(name), index.stride(inner)) for index in indices]
-        if all(step is not None and leap == step * length for leap, step in strides):
+        if continues(name, inner, length, indices):
             axes[0], dropped[name] = (inner, size * length), Index()
         else:
             axes.insert(0, (name, size))

@@ -25,6 +25,7 @@ from passlab.passes.kernel.nests import (
     axis_names_in,
     body_of,
     fresh_name,
+    innermost_runs,
     inside,
     points,
     rewritten,
@@ -96,11 +97,6 @@ def _plan(statement: Instruction, analysis: Analysis) -> Plan | None:
             if _is_free(each):
                 plan.chunks[position] = _chunks(each, results, min(wanted, _terms(each) // CHUNK_ROWS))
     return plan if max(plan.chunks.values(), default=1) > 1 else None
-
-
-def innermost_runs(statement: Instruction) -> int:
-    """How often its innermost statement runs."""
-    return max(math.prod(ranges.values()) for _, ranges in walk([statement], {}))
 
 
 def _terms(statement: Instruction) -> int:

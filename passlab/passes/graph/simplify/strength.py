@@ -25,23 +25,26 @@ def _squared(x: Any) -> Any:
     return x * x
 
 
-def _to_three_halves(x: Any) -> Any:
-    return _root(x) * abs(x)
-
-
 def _root_times_its_root(root: Any) -> Any:
     return root * np.sqrt(root)
 
 
 # The roundings of each stay within the bound of `power`, and no step overflows unless the result does.
 POWERS: dict[float, Callable[[Value], Any]] = {
+    -3: lambda x: 1 / x / (x * x),
     -2: lambda x: _squared(1 / x),
+    -1.5: lambda x: 1 / abs(x) / _root(x),
     -1: lambda x: 1 / x,
+    -0.75: lambda x: 1 / _root_times_its_root(_root(x)),
     -0.5: lambda x: 1 / _root(x),
+    -0.25: lambda x: 1 / np.sqrt(_root(x)),
     0.25: lambda x: np.sqrt(_root(x)),
     0.5: _root,
     0.75: lambda x: _root_times_its_root(_root(x)),
-    1.5: _to_three_halves,
+    1: lambda x: x * 1,  # which flushes a denormal where `power` would
+    1.5: lambda x: _root(x) * abs(x),
+    2: _squared,
+    2.5: lambda x: x * x * _root(x),
     3: lambda x: x * x * x,
     4: lambda x: _squared(x * x),
 }

@@ -6,12 +6,11 @@ carried as a sum of two floats, a high part and a low one. That also makes 10**2
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from passlab.core import Value, fma, patch, scale2, where
 from passlab.passes.graph.patterns import splat_of
+from passlab.passes.graph.simplify.strength import POWERS
 
 from .coefficients import EXP, LN2, LONG_LOG, TWO_THIRDS
 from .floats import LOG2_E, Format, approximation, copysign, nearest_whole, polynomial, sqrt
@@ -19,39 +18,12 @@ from .logarithm import centred_bits, exponent, fraction
 
 Pair = tuple[Value, Value]
 
-# Each stays within the bound, and overflows or underflows only where the power does.
-WHOLE_POWERS: dict[float, Callable[[Value], Value]] = {
-    1: lambda x: x,
-    2: lambda x: x * x,
-    3: lambda x: x * x * x,
-    4: lambda x: (square := x * x) * square,
-    -1: lambda x: 1 / x,
-    -2: lambda x: 1 / x / x,
-    -3: lambda x: 1 / x / (x * x),
-}
-FRACTIONAL_POWERS: dict[float, Callable[[Value, Value], Value]] = {
-    0.25: lambda x, root: sqrt(root),
-    0.5: lambda x, root: root,
-    0.75: lambda x, root: root * sqrt(root),
-    1.5: lambda x, root: x * root,
-    2.5: lambda x, root: x * x * root,
-    -0.25: lambda x, root: 1 / sqrt(root),
-    -0.5: lambda x, root: 1 / root,
-    -0.75: lambda x, root: 1 / (root * sqrt(root)),
-    -1.5: lambda x, root: 1 / x / root,
-}
-
 
 @approximation("power")
 def power_by_products_and_roots(x: Value, y: Value, fmt: Format) -> Value | None:
-    """x**3 = x * x * x, x**0.75 = sqrt(x) * sqrt(sqrt(x)), and so on."""
-    known = splat_of(y)
-    if known in WHOLE_POWERS:
-        return WHOLE_POWERS[known](x)
-    if known in FRACTIONAL_POWERS:
-        base = where(x == -np.inf, np.inf, x + 0.0)  # unlike sqrt, pow ignores the sign of -inf and -0.0
-        return FRACTIONAL_POWERS[known](base, sqrt(base))
-    return None
+    """x**3 = x * x * x, x**0.75 = sqrt(x) * sqrt(sqrt(x)), and so on, where `simplify` has not done that."""
+    formula = POWERS.get(splat_of(y))
+    return None if formula is None else formula(x)
 
 
 @approximation("hypot")
