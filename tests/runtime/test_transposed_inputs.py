@@ -37,6 +37,9 @@ def transposes_taken(function, *arrays):
     [
         (lambda x: (x * x).sum(1), (523, 307), "float32", True),
         (lambda x: (x * x).sum(1), (129, 2500), "float64", True),
+        (lambda x: x.sum(1), (130, 4096), "float32", True),
+        (lambda x: np.sqrt((x * np.linspace(0, 1, 700)).sum(1)), (193, 700), "float32", True),
+        (lambda x: np.exp(x).max(1), (257, 513), "float32", True),
         (lambda x: x.mean(1), (400, 400), "float16", True),
         (lambda x: x.sum(1), (50_001, 3), "float32", True),
         (lambda x: x.sum(1), (12_001, 13), "float32", True),
