@@ -144,3 +144,24 @@ def test_a_transpose_does_not_sink_past_an_operand_in_another_order():
         %y = transpose(%a, permutation=(1, 0)); return %y""",
         "a transpose of its own",
     )
+
+
+@pytest.mark.parametrize(
+    ("input_size", "weight_size", "factors"),
+    [(1e-20, 1e30, [1e9]), (1e30, 1e-36, [1e-9]), (1e-30, 1, [1e9] * 5), (1e30, 1, [1e-9] * 6)],
+)
+def test_weights_take_no_scale_that_they_cannot_hold(input_size, weight_size, factors):
+    x, w = np.full((3, 8), input_size, np.float32), np.linspace(1, 2, 64, dtype=np.float32).reshape(8, 8) * weight_size
+
+    def layer(x):
+        y = x @ pl.constant(w)
+        for factor in factors:
+            y = y * factor
+        return y
+
+    np.testing.assert_allclose(pl.jit(layer)(x), layer(x), rtol=1e-5)
+
+
+def test_a_bias_that_is_added_and_taken_away_still_rounds():
+    x, w = np.full((3, 8), 0.3, np.float32), np.ones((8, 8), np.float32)
+    assert (pl.jit(lambda x: x @ pl.constant(w) + 1.5 * 2**23 - 1.5 * 2**23)(x) == 2).all()

@@ -9,6 +9,7 @@ The new weights are a new value, which `fold-constants` then computes, so anothe
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +19,7 @@ from passlab.core import Decline, Node, Value, decline, ops, rule, rule_pass
 from passlab.core.types import Shape, is_float
 from passlab.passes.graph.patterns import beneath, has_one_use, made_by, with_operands
 
-# A factor outside this range could make a weight overflow or underflow where the result does not.
-FACTOR_RANGE = (2.0**-32, 2.0**32)
+FACTOR_RANGE = (2.0**-32, 2.0**32)  # outside it, the weights of one feature might underflow beside the others'
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,29 @@ class Layer:
         if bias is not None and not np.isfinite(bias.astype(y.dtype)).all():
             return decline("a bias would not be finite")
         if factor is not None:
-            size = np.abs(factor[factor != 0])
-            if not ((size >= FACTOR_RANGE[0]) & (size <= FACTOR_RANGE[1])).all():
-                return decline("a factor is so large or small that the weights might not hold it")
             x, w = self.product.operands
+            if not _can_hold(w, factor):
+                return decline("a factor is so large or small that the weights might not hold it")
             scaled = w * _column(factor, 0 if self.product.op == "conv" else w.ndim - 1, w)
             y = with_operands(self.product, [x, scaled])
         y = ops.reshape(y, self.shape)
         return y if bias is None else y + _column(bias, self.axis, y)
+
+
+def _can_hold(weights: Value, factor: np.ndarray) -> bool:
+    """Whether the largest weight, once scaled, neither overflows nor comes near enough to zero to lose digits."""
+    sizes = np.abs(factor[factor != 0])
+    if not ((sizes >= FACTOR_RANGE[0]) & (sizes <= FACTOR_RANGE[1])).all():
+        return False
+    info = np.finfo(weights.dtype)
+    largest = math.prod(map(_largest, _constant_factors(weights))) * float(sizes.max(initial=0))
+    return largest == 0 or float(info.tiny / info.eps) <= largest <= float(info.max) / 2
+
+
+def _largest(constant: Node) -> float:
+    literal = constant.attrs["value"]
+    elements = literal.scalar if literal.is_splat else literal.array
+    return max(float(elements.max(initial=0)), -float(elements.min(initial=0)))
 
 
 def _column(vector: np.ndarray, axis: int, like: Value) -> Value:
@@ -77,18 +92,19 @@ def _bare_layer(value: Value) -> Layer | None:
     view = made_by(value, "reshape")
     result = view.operands[0] if view and view.operands[0].shape[-1:] == value.shape[-1:] else value
     product = made_by(value, "conv") or made_by(result, "matmul")
-    if product and is_float(value.dtype) and _are_constant_weights(product.operands[1]):
+    if product and is_float(value.dtype) and _constant_factors(product.operands[1]):
         return Layer(product, value.shape, None, not (has_one_use(value) and has_one_use(result)))
     return None
 
 
-def _are_constant_weights(weights: Value) -> bool:
-    """They may have been scaled already, by an earlier rewrite of this pass."""
-    scaling = made_by(weights, "multiply")
-    while scaling and made_by(beneath(scaling.operands[1], "broadcast"), "constant"):
-        weights = scaling.operands[0]
-        scaling = made_by(weights, "multiply")
-    return made_by(beneath(weights, "broadcast"), "constant") is not None
+def _constant_factors(weights: Value) -> list[Node]:
+    """The constant weights and the scales that earlier rewrites of this pass gave them, or nothing if they vary."""
+    factors = []
+    while scaling := made_by(weights, "multiply"):
+        weights, scale = scaling.operands
+        factors.append(scale)
+    found = [made_by(beneath(each, "broadcast"), "constant") for each in (*factors, weights)]
+    return [each for each in found if each] if all(found) else []
 
 
 def _layer(value: Value) -> Layer | None:
@@ -100,7 +116,7 @@ def _layer(value: Value) -> Layer | None:
     return Layer(layer.product, layer.shape, bias, layer.shared or not has_one_use(value))
 
 
-def _with_constant(node: Node, find: Any) -> tuple[Layer, np.ndarray] | None:
+def _with_constant(node: Node, find: Callable[[Value], Layer | None]) -> tuple[Layer, np.ndarray] | None:
     """The node's operands as a layer and a constant for each of its features."""
     a, b = node.operands
     for first, second in ((a, b), (b, a)) if node.op in ("add", "multiply") else ((a, b),):
@@ -144,7 +160,10 @@ def fold_bias(node: Node) -> Value | Decline | None:
         return None
     layer, shift = match
     with np.errstate(all="ignore"):
-        return layer.rebuilt(None, layer.bias + shift if node.op == "add" else layer.bias - shift)
+        bias = layer.bias + shift if node.op == "add" else layer.bias - shift
+        if shift.any() and not bias.any():
+            return decline("adding a number and taking it away again is a way to round")
+        return layer.rebuilt(None, bias)
 
 
 fold_into_weights = rule_pass("fold_into_weights", [fold_batch_norm, fold_scale, fold_bias], __doc__)
