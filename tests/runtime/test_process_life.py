@@ -62,19 +62,37 @@ def test_a_forked_child_runs_and_compiles():
     assert same_bits(jitted(BIG), want)
 
 
+def interrupt(call, *args):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+            call(*args)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
 @pytest.mark.parametrize("size", [1, 300_000])
 def test_ctrl_c_stops_an_endless_loop(size):
     jitted = pl.jit(lambda x: pl.while_loop(lambda x: x[0] > 0, lambda x: x * 0.5 + 1, x))
     stops = np.zeros(size, np.float32)
     jitted(stops)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
-            jitted(stops + 1)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    interrupt(jitted, stops + 1)
     assert not jitted(stops).any()
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_ctrl_c_stops_one_kernel_that_would_take_hours(threads):
+    jitted, x = pl.jit(lambda x: np.sin(x[:, None] * x).sum(1), threads=threads), np.ones(10**7, np.float32)
+    assert len(jitted.executable(x).kernels) == 1
+    interrupt(jitted, x)
+    np.testing.assert_allclose(jitted(x[:2000]), 2000 * np.sin(1), rtol=1e-5)
+
+
+def test_a_kernel_that_polls_gives_its_whole_result():
+    jitted, x = pl.jit(lambda x: (x[:, None] < x).sum(1, np.int32), threads=2), np.arange(50_000, dtype=np.int32)
+    assert "call i1 @passlab_poll" in jitted.executable(x).kernels[0].llvm()
+    assert np.array_equal(jitted(x), x[::-1])
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="uses the POSIX maths library")

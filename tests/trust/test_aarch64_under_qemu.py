@@ -51,7 +51,7 @@ turn:
 done:
   ret void
 }}
-define i1 @passlab_poll(ptr %context) {{
+define i1 @passlab_poll(ptr %context, ptr %scratch) {{
   ret i1 false
 }}
 define void @passlab_copy_bytes(ptr %context, ptr %target, ptr %source, i64 %bytes) {{

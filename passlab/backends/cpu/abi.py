@@ -24,6 +24,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 ALIGNMENT = 64
+WORK_BETWEEN_POLLS = 1 << 20  # a poll reads the clock, which costs as much as a tiny kernel
 KERNEL_PREFIX = "@kernel"
 KERNEL_PARAMETERS = "ptr %context, ptr %shared, ptr %scratch"
 TASK_PARAMETERS = "ptr %closure, i64 %index, ptr %scratch"
@@ -72,22 +73,22 @@ class KernelCode:
 
 
 PARALLEL_DECLARATION = "declare void @passlab_parallel(ptr, ptr, ptr, i64)"
-POLL_DECLARATION = "declare i1 @passlab_poll(ptr)"
+POLL_DECLARATION = "declare i1 @passlab_poll(ptr, ptr)"
 
 
-def parallel(task: str, closure: str, count: int | str, context: str = "%context") -> str:
+def parallel(task: str, closure: str, count: int | str) -> str:
     """The instruction that runs `task` for each index below `count`, and returns when all are done.
 
     Thread t starts on the t-th contiguous share of the indices, so number the tasks in memory order.
     """
-    return f"call void @passlab_parallel(ptr {context}, ptr {task}, ptr {closure}, i64 {count})"
+    return f"call void @passlab_parallel(ptr %context, ptr {task}, ptr {closure}, i64 {count})"
 
 
-def fail(failure: Failure = Failure.INDEX, context: str = "%context") -> str:
-    """The instruction that sets the error code, from any thread. The program stops after this kernel."""
-    return f"store atomic i64 {failure.value}, ptr {context} monotonic, align 8"
+def fail() -> str:
+    """The instruction that reports a bad index, from any thread. It leaves a pending Python exception in place."""
+    return f"atomicrmw umax ptr %context, i64 {Failure.INDEX.value} monotonic"
 
 
-def poll(context: str = "%context") -> str:
-    """An `i1` expression, true when the call must stop. For unbounded loops outside any task."""
-    return f"call i1 @passlab_poll(ptr {context})"
+def poll(scratch: str = "%scratch") -> str:
+    """An `i1` expression, true when the call must stop. The thread's scratch tells whether it is the caller's."""
+    return f"call i1 @passlab_poll(ptr %context, ptr {scratch})"

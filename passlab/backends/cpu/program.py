@@ -14,13 +14,12 @@ from collections.abc import Callable, Iterable
 from typing import ClassVar, NamedTuple
 
 from passlab.backends.cpu import abi, jit
-from passlab.backends.cpu.abi import Context, KernelCode, aligned
+from passlab.backends.cpu.abi import WORK_BETWEEN_POLLS, Context, KernelCode, aligned
 from passlab.core.buffers import Buffers, arena_bytes, steps
 from passlab.core.errors import UnsupportedError
 from passlab.core.ir import Instruction, Module, Region
 from passlab.core.literal import Literal
 
-WORK_BETWEEN_POLLS = 1 << 20  # a poll reads the clock, which costs as much as a tiny kernel
 LEAST_WORK = 100  # what a step costs even if it computes nothing
 LEAST_PARALLEL_COPY = 256 << 10  # bytes
 # In a loop, a call and a trip through memory would cost a tiny kernel more than its work, so LLVM inlines it.
@@ -123,6 +122,9 @@ class Program:
         base, index, start = self._places[root]
         return self._past(base if index is None else self._entry(base, index), start + offset)
 
+    def _scratch(self) -> str:
+        return self._value(f"load ptr, ptr {self._past('%context', Context.SCRATCH)}")
+
     def _pointers(self, ids: Iterable[int]) -> list[str]:
         return [f"ptr {self._address(id)}" for id in ids]
 
@@ -136,7 +138,7 @@ class Program:
 
     def _poll(self) -> None:
         self._declarations.add(abi.POLL_DECLARATION)
-        self._stop_if(self._value(abi.poll()))
+        self._stop_if(self._value(abi.poll(self._scratch())))
         self._polled_at = self.work
 
     def _region(self, region: Region) -> None:
@@ -218,8 +220,7 @@ class Program:
         self.work += max(code.work, LEAST_WORK)
         self.parallel |= bool(code.tasks)
         shared = self._past("%workspace", self.arena_bytes)
-        scratch = self._value(f"load ptr, ptr {self._past('%context', Context.SCRATCH)}")
-        operands = ["ptr %context", f"ptr {shared}", f"ptr {scratch}", *self._pointers(instruction.args)]
+        operands = ["ptr %context", f"ptr {shared}", f"ptr {self._scratch()}", *self._pointers(instruction.args)]
         call = f"call void @{symbol}({', '.join(operands)})"
         if self._timed:
             self._time(call, number)

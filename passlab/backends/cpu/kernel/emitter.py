@@ -12,7 +12,7 @@ import numpy as np
 
 from passlab.backends.cpu import abi
 from passlab.backends.cpu.kernel import elementwise, shuffles
-from passlab.backends.cpu.kernel.function import I64, POINTER, Function, Operand, Unit, constant, vector_constant
+from passlab.backends.cpu.kernel.function import BOOL, I64, POINTER, Function, Operand, Unit, constant, vector_constant
 from passlab.backends.cpu.kernel.indices import Indexer
 from passlab.backends.cpu.kernel.memory import Access, Buffer
 from passlab.backends.cpu.kernel.shuffles import Pieces, lanes_of, positions
@@ -23,7 +23,8 @@ from passlab.core.op import OPS
 from passlab.core.target import Target, cpu_target
 from passlab.core.types import Shape
 
-CONTEXT = Operand("%context", POINTER)
+POINTERS = {name: Operand(name, POINTER) for name in ("%context", "%shared")}  # that a task gets from its kernel
+LEAST_POLLED_WORK = 1 << 32  # a kernel with less is over before Ctrl-C would seem slow
 
 
 def emit_kernel(launch: Instruction, module: Module, target: Target | None = None) -> abi.KernelCode:
@@ -31,6 +32,19 @@ def emit_kernel(launch: Instruction, module: Module, target: Target | None = Non
     if any(type.dtype.kind == "c" for each in launch.regions[0].walk() for type in each.types):
         raise UnsupportedError("a kernel cannot hold complex numbers: pass it their parts, as legalize-complex does")
     return Emitter(target or cpu_target(), module.flush_denormals).kernel(launch.regions[0])
+
+
+def work_of(region: Region) -> int:
+    """Roughly how many scalar operations it does."""
+    total = 0
+    for each in region.body:
+        if each.regions:
+            total += (each.attrs.get("count") or each.attrs.get("stop", 1)) * sum(map(work_of, each.regions))
+        elif each.op == "write":
+            total += math.prod(size for _, size in each.attrs["lanes"])
+        elif each.types and each.op not in ("constant", "broadcast", "scratch"):
+            total += each.types[0].size
+    return total
 
 
 class Emitter:
@@ -44,22 +58,24 @@ class Emitter:
         self.facts = Facts({})
         self.memory = "%shared"  # where scratch goes: a task has its thread's own
         self.in_use, self.peak = {"%shared": 0, "%scratch": 0}, {"%shared": 0, "%scratch": 0}
-        self.repeats, self.work = 1, 0
+        self.is_long = self.has_polls = False
 
     def kernel(self, region: Region) -> abi.KernelCode:
         for parameter in region.parameters:
             self.buffers[parameter.results[0]] = Buffer(self.f.fresh(POINTER), parameter.types[0])
         parameters = ", ".join([abi.KERNEL_PARAMETERS, *(str(buffer.pointer) for buffer in self.buffers.values())])
+        work = work_of(region)
+        self.is_long = work >= LEAST_POLLED_WORK
         self.body(region)
         # Optimising a function has a fixed cost in compile time, and such a one has nothing to gain.
         only_starts_tasks = all(each.op in ("parallel", "scratch", "constant") for each in region.body)
         main = self.f.finish(f"void {abi.KERNEL_PREFIX}({parameters}){' noinline optnone' * only_starts_tasks}")
         return abi.KernelCode(
             *self.f.unit.around(main),
-            scratch_bytes=self.peak["%scratch"],
+            scratch_bytes=max(self.peak["%scratch"], self.has_polls),  # a poll knows its thread by its scratch
             shared_bytes=self.peak["%shared"],
-            can_fail="check" in region.ops,
-            work=self.work,
+            can_fail="check" in region.ops or self.has_polls,
+            work=work,
             tasks=tuple(self.tasks),
         )
 
@@ -78,7 +94,6 @@ class Emitter:
                 raise UnsupportedError(f"{op} at {instruction.location} must be lowered before code is generated")
             if results:
                 self.bind([instruction], results)
-                self.work += self.repeats * len(results) * results[0].lanes * (op not in ("constant", "broadcast"))
         self.in_use, self.f.holding = in_use, holding
         return self.pieces(region.outputs)
 
@@ -98,12 +113,15 @@ class Emitter:
 
     @contextmanager
     def inside(self, loop: Instruction, variable: Operand) -> Iterator[None]:
-        outer, attrs = (self.variables, self.facts, self.repeats), loop.attrs
+        outer, attrs = (self.variables, self.facts), loop.attrs
         self.variables = {**self.variables, attrs["axis"]: variable}
         self.facts = self.facts.over([(attrs["axis"], attrs["stop"])])
-        self.repeats *= attrs.get("count") or attrs["stop"]
+        if self.is_long and work_of(loop.regions[0]) >= abi.WORK_BETWEEN_POLLS:
+            self.has_polls = True
+            self.f.unit.declarations.add(abi.POLL_DECLARATION)
+            self.f.return_unless(self.f.binary("xor", self.f.here(BOOL, 1, abi.poll()), -1))
         yield
-        self.variables, self.facts, self.repeats = outer
+        self.variables, self.facts = outer
 
     def emit_for(self, loop: Instruction) -> Pieces:
         f, (region,), stop = self.f, loop.regions, loop.attrs["stop"]
@@ -161,7 +179,7 @@ class Emitter:
         self.f, self.memory = caller, "%shared"
         lines, outer = (
             task.blocks[0].lines,
-            {**caller.values, "%context": CONTEXT, "%shared": Operand("%shared", POINTER)},
+            caller.values | POINTERS,
         )
         captured = [outer[name] for name in dict.fromkeys(re.findall(r"%\w+", "\n".join(lines))) if name in outer]
         layout = "{" + ", ".join(value.type for value in captured) + "}"
@@ -193,7 +211,6 @@ class Emitter:
         return self.access(read, read.args[1:]).read()
 
     def emit_write(self, write: Instruction) -> None:
-        self.work += self.repeats * math.prod(self.shapes[write.args[1]])
         self.access(write, write.args[2:]).write(self.tiles[write.args[1]])
 
     def emit_prefetch(self, hint: Instruction) -> None:

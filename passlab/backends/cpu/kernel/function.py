@@ -260,11 +260,11 @@ class Function:
         self.start(join)
         return [self.here(pair[0][0].dtype, pair[0][0].lanes, _phi(*pair)) for pair in zip(*arrivals, strict=True)]
 
-    def return_unless(self, condition: Operand, last_line: str) -> None:
+    def return_unless(self, condition: Operand, *last_lines: str) -> None:
         """The condition is known to hold after this."""
         failed, passed = self.name("failed"), self.name("passed")
         self.line(f"br {self.binary('xor', condition, -1)}, label %{failed}, label %{passed}{RARELY}")
-        self.blocks[-1].lines += [f"{failed}:", f"  {last_line}", "  ret void"]
+        self.blocks[-1].lines += [f"{failed}:", *(f"  {line}" for line in last_lines), "  ret void"]
         self.start(passed)
         self.holding |= {condition.text}
 

@@ -205,7 +205,7 @@ def call_python(f: Function, function: Word, first: Word, second: Word) -> None:
 def _resume(f: Function, context: Word, raised: Word) -> None:
     """Go back to the program after a visit to Python, and give 1 if it must stop."""
     with f.when(raised):
-        context[Context.ERROR] = Failure.PYTHON
+        context.publish(Context.ERROR, Failure.PYTHON)
     # Python code may have forked, and then the pool has no workers.
     pool.start_workers(f, context[Context.THREADS])
     leave_python(f, context, context[Context.THREAD_STATE])
@@ -220,9 +220,10 @@ def callback(f: Function, context: Word, number: Word, buffers: Word) -> None:
 
 
 @define
-def poll(f: Function, context: Word) -> None:
-    """Let Python handle its signals now and then. Give 1 if the call must stop."""
-    f.give_if(context[Context.ERROR], 1)
+def poll(f: Function, context: Word, scratch: Word) -> None:
+    """Let Python handle its signals now and then, on the calling thread. Give 1 if the call must stop."""
+    f.give_if(context.acquire(Context.ERROR), 1)
+    f.give_if(scratch != context[Context.SCRATCH])
     now, due = system.clock(f), context[Context.NEXT_POLL]
     f.give_if(now < due)
     context[Context.NEXT_POLL] = now + POLL_NANOSECONDS

@@ -56,7 +56,7 @@ class Plan(IntEnum):
     HAS_FIXED_SEED = 128
     SEED = 136
     CALLBACK = 144  # callback(number, address of its buffers' addresses)
-    RAISE = 152  # raise(site)
+    RAISE = 152  # raise(failure, site)
     BARE = 160  # give the only output itself, and not a tuple
     SCALARS = 168
     REBUILD = 176
