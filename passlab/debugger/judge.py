@@ -183,7 +183,9 @@ class _Case:
             return
         self.excused |= self.changes_class & (_class_of(shaken) != _class_of(self.want))
         if self.tolerance.ulps is None:
-            gap = np.abs(widen(shaken) - widen(still))
+            # A shake that overflows has passed every finite number on its way.
+            largest = float(numerics.float_info(self.got.dtype).max)
+            gap = np.abs(np.nan_to_num(widen(shaken), nan=np.nan, posinf=largest, neginf=-largest) - widen(still))
             # Where no digit survives, a long computation may be chaotic, and a few trials say nothing about its range.
             self.excused |= is_long & np.isfinite(gap) & (gap > np.abs(widen(still)) / 4) & ~self.changes_class
             moved = gap / numerics.ulp(self.reference, self.got.dtype)

@@ -33,3 +33,23 @@ def test_a_complex_power_that_vanishes_is_zero_whatever_its_angle():
 def test_a_rewrite_is_judged_on_the_operands_that_an_earlier_one_of_its_step_gave():
     assert_right(lambda z: np.arcsinh(z) == 0, np.array([-1e-45], np.complex64))
     assert_right(lambda z: 1 / np.expm1(z), np.array([1.7e308], np.complex128))
+
+
+@pytest.mark.parametrize("ufunc", [np.multiply, np.maximum, np.minimum])
+def test_complex_updates_merge_at_indices_that_repeat(ufunc):
+    def program(z, at, updates):
+        z = z.copy()
+        ufunc.at(z, at, updates)
+        return z
+
+    z, at = np.arange(8).reshape(4, 2) * (1 - 2j), np.array([[1, -1], [1, 3]])
+    updates = np.arange(8).reshape(2, 2, 2) + 1j
+    np.testing.assert_array_equal(pl.jit(program)(z, at, updates), program(z, at, updates))
+    with pytest.raises(IndexError):
+        pl.jit(program)(z, at + 1, updates)
+
+
+def test_a_sum_that_loses_every_digit_may_give_any_finite_value_after_it():
+    x = np.zeros((2, 20), np.float32)
+    x[:, [0, 9, 19]] = 1e25, -1e25, 52
+    assert_right(lambda x: np.cosh(x.sum(1)), x)

@@ -164,17 +164,6 @@ def test_a_whole_complex_power_is_multiplied_out():
     assert pl.jit(lambda z: z**6)(np.array([1j, 1 + 1j])).tolist() == [-1, -8j]
 
 
-def test_an_unsupported_complex_op_says_what_to_do():
-    module = pl.parse("""
-        %z = parameter : c64[2]
-        %i = constant([1, 1]) : i64[2]
-        %r = scatter(%z, %z, %i, combiner=multiply)
-        return %r
-    """)
-    with pytest.raises(pl.UnsupportedError, match=r"scatter by multiply .* use .real and .imag"):
-        pl.compile(module)
-
-
 def test_quantised_moves_work_on_the_stored_integers():
     text = "%0 = parameter : i8<0.5, 3>[2]\n%1 = reshape(%0, shape=(2, 1))\n%2 = maximum(%1, %1)\nreturn %2"
     assert rewritten("legalize-quantized", text).splitlines()[1:] == [

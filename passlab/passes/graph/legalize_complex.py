@@ -19,6 +19,7 @@ from passlab.core.graph import constant, emit, full
 from passlab.core.ir import Module, Node
 from passlab.core.literal import Literal
 from passlab.core.op import OPS
+from passlab.core.ops.control import while_loop
 from passlab.core.ops.encoding import reinterpret, storage_type
 from passlab.core.ops.promotion import convert
 from passlab.core.rebuild import Rebuilder
@@ -80,8 +81,9 @@ def choose_method(node: Node) -> Any:
         return by_formula
     if node.op in ("reduce", "cumulative") and node.attrs["combiner"].arity == 1:
         return reduce_by_halves if node.op == "reduce" else accumulate_by_doubling
-    how = f" by {node.attrs['combiner']}" if node.attrs.get("combiner") else ""
-    raise UnsupportedError(f"{node.op}{how} at {node.location} cannot take complex numbers: use .real and .imag")
+    if node.op == "scatter":
+        return scatter_in_turns
+    raise UnsupportedError(f"{node.op} at {node.location} cannot take complex numbers: use .real and .imag")
 
 
 def on_each_part(node: Node, *operands: Any) -> Parts:
@@ -161,6 +163,24 @@ def accumulate_by_doubling(node: Node, z: Parts) -> Parts:
         z = _join(_along(z, axis, None, reach), merged, axis)
         reach *= 2
     return z
+
+
+def scatter_in_turns(node: Node, z: Parts, updates: Parts, *indices: Value) -> Parts:
+    """An index may repeat, and a product or a maximum mixes the parts, so a loop merges one update at a time."""
+    combine, mode, count = FORMULAS[node.attrs["combiner"].op], node.attrs["mode"], indices[0].size
+    if not (count and z.real.size):
+        return on_each_part(node, z, updates, *indices)
+    updates = updates.map(lambda part: ops.reshape(part, (count, *z.real.shape[len(indices) :])))
+    indices = tuple(ops.reshape(index, (count,)) for index in indices)
+
+    def merge(turn: Value, *parts: Value) -> tuple[Value, ...]:
+        at = [ops.gather(index, turn, mode="clip") for index in indices]
+        old = Parts(*parts).map(lambda part: ops.gather(part, *at, mode="clip"))
+        new = combine(old, updates.map(lambda part: ops.gather(part, turn, mode="clip")))
+        pairs = zip(parts, (new.real, new.imag), strict=True)
+        return turn + 1, *(ops.scatter(part, update, *at, mode=mode) for part, update in pairs)
+
+    return Parts(*while_loop(lambda turn, *parts: turn < count, merge, (ops.constant(0, np.int64), z.real, z.imag))[1:])
 
 
 METHODS = {
