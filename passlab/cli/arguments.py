@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 import passlab as pl
+from passlab.core.errors import explained
 from passlab.core.rewrite import Rule
 from passlab.core.types import DTYPES, tensor
 from passlab.debugger.inputs import random_arrays
@@ -36,7 +37,7 @@ def load_python(file: str) -> dict[str, Any]:
     try:
         spec.loader.exec_module(module)
     except Exception as error:
-        raise pl.Error(f"{file} failed as it was loaded: {type(error).__name__}: {error}") from error
+        raise pl.Error(f"{file} failed as it was loaded: {explained(error)}") from error
     return vars(module)
 
 
@@ -136,24 +137,21 @@ def call_of(args: argparse.Namespace) -> tuple[Any, list[np.ndarray], dict[str, 
         if not args.inputs:
             raise pl.Error("a function needs inputs: give .npy files, or types such as 'f32[8,64]'")
         code = getattr(source, "__code__", None)
-        return (
-            source,
-            inputs_of(args, code.co_varnames[: code.co_argcount] if code else ()),
-            {**options, "pipeline": pipeline_of(args)},
-        )
+        inputs, target = inputs_of(args, code.co_varnames[: code.co_argcount] if code else ()), None
+    else:
+        inputs, target = _inputs_and_target(args, source, shapes)
+    return source, inputs, {**options, "pipeline": pipeline_of(args, target)}
+
+
+def _inputs_and_target(args: argparse.Namespace, source: Any, shapes: Any) -> tuple[list[np.ndarray], str | None]:
     try:
         module = pl.load(source, shapes)
     except pl.Error:
         if not args.inputs:
             raise
-        return (
-            source,
-            inputs_of(args),
-            {**options, "pipeline": pipeline_of(args)},
-        )  # the inputs may give what it leaves open
+        return inputs_of(args), None  # they may give the shapes that the file leaves open
     names = [module.names.get(id, f"%{id}") for id in module.body.parameter_ids]
-    inputs = inputs_of(args, names) or random_arrays(module.body.parameter_types, args.seed)
-    return source, inputs, {**options, "pipeline": pipeline_of(args, module.target)}
+    return inputs_of(args, names) or random_arrays(module.body.parameter_types, args.seed), module.target
 
 
 def recording_of(args: argparse.Namespace) -> Recording:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-import shutil
+import re
 import subprocess
 import sys
 import tempfile
@@ -20,7 +20,7 @@ from passlab.compiler import Options, runner
 from passlab.debugger.follow import Statistics
 from passlab.debugger.recording import Recording
 from passlab.debugger.report import plain
-from passlab.debugger.storage import replacing
+from passlab.debugger.writing import writing
 from passlab.frontends.trees import flatten
 
 FINE, FAULT, UNCHECKED = 0, 1, 3
@@ -60,7 +60,7 @@ def run(args: Namespace) -> int:
         result = pl.jit(source, **options)(*inputs)
     outputs = {f"output{at}": np.asarray(each) for at, each in enumerate(flatten(result)[0]) if each is not None}
     if args.output:
-        with replacing(Path(args.output)) as partial, partial.open("wb") as file:
+        with writing(args.output) as file:
             np.savez(file, **outputs)  # type: ignore[arg-type]
     facts = [
         {**Statistics.of(each).to_json(), **({} if args.output else {"values": plain(each.tolist())})}
@@ -93,9 +93,8 @@ def blame(args: Namespace) -> int:
 def reduce(args: Namespace) -> int:
     """Print a minimal program on which the same rule is wrong."""
     recording = arguments.recording_of(args)
-    if recording.pipeline is None and all(
-        step.name in pl.pipeline(recording.options.target or "cpu").names for step in recording.steps
-    ):
+    stock = pl.pipeline(recording.options.target or "cpu").names
+    if recording.pipeline is None and all(step.name in stock for step in recording.steps):
         recording = recording.rerun()
     return _show_reduced(args, recording.reduce() if recording.blame(args.edges) else None, "No rewrite is to blame.")
 
@@ -152,8 +151,8 @@ def copy_notebooks(folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         for original in originals.glob("[!.]*.*"):
             if not (copy := folder / original.name).exists():
-                with replacing(copy) as partial:
-                    shutil.copyfile(original, partial)
+                with writing(copy) as file:
+                    file.write(original.read_bytes())
     except OSError as error:
         raise pl.Error(f"cannot copy the notebooks to {folder}: {error.strerror}") from error
     return folder.resolve()
@@ -162,14 +161,9 @@ def copy_notebooks(folder: Path) -> Path:
 def _expected(args: Namespace) -> Any:
     """What `run -o` wrote counts as the outputs."""
     expected = arguments.read_arrays(args.expected) if args.expected else None
-    is_positional = isinstance(expected, dict) and all(
-        name.rstrip("0123456789") in ("output", "arr_") for name in expected
-    )
-    return (
-        tuple(expected.values())
-        if isinstance(expected, dict) and is_positional and "output" not in expected
-        else expected
-    )
+    if isinstance(expected, dict) and all(re.fullmatch(r"(output|arr_)\d+", name) for name in expected):
+        return tuple(expected.values())
+    return expected
 
 
 def _show_reduced(args: Namespace, reduced: Recording | None, otherwise: str) -> int:
@@ -202,6 +196,6 @@ def _show(args: Namespace, text: Any, facts: Any) -> None:
     print(json.dumps(facts, indent=2) if args.json else text)
 
 
-def _write(file: str, text: str) -> None:
-    with replacing(Path(file)) as partial:
-        partial.write_text(text, encoding="utf-8")
+def _write(path: str, text: str) -> None:
+    with writing(path) as file:
+        file.write(text.encode())

@@ -45,3 +45,8 @@ class KernelFault(Error):
 
 class PassError(Error):
     """A pass raised an exception, which is this one's `__cause__`."""
+
+
+def explained(error: BaseException) -> str:
+    """Its message, after the name of its class unless it is one of passlab's own."""
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from passlab.core.errors import Error, PassError, VerifyError
+from passlab.core.errors import Error, PassError, VerifyError, explained
 from passlab.core.events import Listener
 from passlab.core.float_mode import standard_floats
 from passlab.core.ir import LEVELS, Module, check_is_module
@@ -187,11 +187,9 @@ def failure(failed: Pass, listener: Listener, error: Exception) -> Error:
     if listener.current:
         rule, node = listener.current
         place = f"{f' in the rule {rule}' * (rule != failed.name)} on {node} from {node.location}"
-    cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
     kind = type(error) if isinstance(error, Error) else PassError
-    return kind(
-        f"the pass {failed.name} failed{place}: {cause}\nCall pl.debug with the same arguments to look into it."
-    )
+    advice = "Call pl.debug with the same arguments to look into it."
+    return kind(f"the pass {failed.name} failed{place}: {explained(error)}\n{advice}")
 
 
 def _reaches(each: Pass, level: str) -> bool:

@@ -116,9 +116,8 @@ def benchmark(recording: Recording, seconds: float, progress: Progress) -> Bench
     progress(0, total, "the program before any pass")
     timed = list(_step_times(recording, seconds, progress))
     progress(total - 1, total, "kernels")
-    rivals = [final, *_origin_call(recording)]
     with np.errstate(all="ignore"):
-        finished, *others = race(rivals, seconds)
+        finished, *others = race([final, *_origin_call(recording)], seconds)
     lowered = recording.executable.module
     memory = buffers.arena_bytes(lowered) + sum(type.nbytes for type in lowered.body.output_types)
     first_seconds = timed[0].seconds / timed[0].ratio if timed else finished.seconds

@@ -71,9 +71,9 @@ class Definitions:
         if isinstance(value, FunctionType):
             wrapped = getattr(value, "__wrapped__", None)
             op = next((each for each in OPS.values() if wrapped and each.expansion is wrapped), None)
-            return (
-                self._embed(wrapped, f"@pl.op(name={op.name!r})\n", value) if op and wrapped else self._embed(value, "")
-            )
+            if op and wrapped:
+                return self._embed(wrapped, f"@pl.op(name={op.name!r})\n", value)
+            return self._embed(value, "")
         return self._literal(value)
 
     def _literal(self, value: Any) -> str:
@@ -94,9 +94,8 @@ class Definitions:
 
     def _import(self, value: Any) -> str | None:
         """The name of an object that a module of its own holds at the top level."""
-        owner = next(
-            iter(getattr(value, "rules", ())), value
-        )  # a pass of rules is made by passlab, but lives with them
+        # A pass of rules is made by passlab, but lives with them.
+        owner = next(iter(getattr(value, "rules", ())), value)
         module = sys.modules.get(getattr(owner, "__module__", None) or "")
         file = getattr(module, "__file__", None)
         if module is None or module.__name__ == "__main__" or file is None or not callable(value):

@@ -13,7 +13,6 @@ from passlab.core.numerics import widen
 from passlab.core.ops.kernel import KERNELS
 from passlab.debugger.report import Report, Table
 from passlab.debugger.runs import QUICK_LOOP_WORK, Run, evaluate, loop_work
-from passlab.debugger.snapshot import Snapshot
 from passlab.debugger.whereabouts import identify, like, places
 
 if TYPE_CHECKING:
@@ -69,6 +68,10 @@ class Stop:
     rules: tuple[str, ...]  # those that rewrote it in this step
     statistics: Statistics | None
 
+    def is_news_after(self, last: Stop) -> bool:
+        now, then = ((each.text, each.kernel, str(each.statistics)) for each in (self, last))
+        return bool(self.rules) or now != then
+
 
 @dataclass(repr=False)
 class Trail(Report):
@@ -111,28 +114,13 @@ def follow(recording: Recording, value: Any) -> Trail:
             shown = next((each.results[0] for home in homes if (each := like(node.instruction, home))), shown)
         lines = (line.text.strip() for line in (step.new if step else recording.first).lines if shown in line.ids)
         kernel = next((home.attrs["name"] for home in homes if home.op in KERNELS), None)
-        run, numbers = measure(module, recording, shown, run) if shown in module.definitions else (run, None)
+        exists = shown in module.definitions
+        run, numbers = measure(module, recording, shown, run) if exists else (run, None)
         text = next(lines, "a part of the kernel" if kernel else "not in the program")
-        stop = Stop(
-            step.name if step else "source",
-            shown if shown in module.definitions else None,
-            text,
-            kernel,
-            names,
-            numbers,
-        )
-        if (
-            not stops
-            or names
-            or (text, kernel, str(numbers)) != (stops[-1].text, stops[-1].kernel, str(stops[-1].statistics))
-        ):
+        stop = Stop(step.name if step else "source", shown if exists else None, text, kernel, names, numbers)
+        if not stops or stop.is_news_after(stops[-1]):
             stops.append(stop)
     return Trail(str(node), node.location, stops)
-
-
-def statistics(recording: Recording, snapshot: Snapshot, id: int) -> Statistics | None:
-    module = snapshot.module
-    return measure(module, recording, id, None)[1] if module and id in module.definitions else None
 
 
 def measure(

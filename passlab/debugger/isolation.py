@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from passlab.core.errors import Error, UnsupportedError
+from passlab.core.errors import Error, UnsupportedError, explained
 from passlab.debugger.progress import Progress, silent
 
 T = TypeVar("T")
@@ -123,4 +123,4 @@ def _serve(sender: Any, work: Callable[..., Any], args: tuple[Any, ...]) -> None
     except (Error, IndexError) as error:
         sender.send((None, type(error)(str(error))))
     except Exception as error:
-        sender.send((None, Error(f"{type(error).__name__}: {error}")))
+        sender.send((None, Error(explained(error))))

@@ -61,18 +61,16 @@ def _trace_back(module: Module, run: Run, step: Step | None) -> FirstNan | None:
 
     def observe(instruction: Instruction, operands: Arrays, results: Arrays) -> None:
         for id, result in zip(instruction.results, results, strict=True):
-            if not _is_finite(result):
-                tainted.add(id)
-                if (
-                    id not in made
-                    and not instruction.regions
-                    and (new := _new_at(instruction, operands, result)) is not None
-                ):
-                    index = tuple(map(int, np.unravel_index(np.argmax(new), new.shape)))
-                    shown = operands if OPS[instruction.op].elementwise else ()
-                    there = tuple(str(np.broadcast_to(each, new.shape)[index]) for each in shown)
-                    node = Node(module, instruction)
-                    made[id] = FirstNan(node.op, node, node.location, str(result[index]), index, there, step)
+            if _is_finite(result):
+                continue
+            tainted.add(id)
+            new = None if id in made or instruction.regions else _new_at(instruction, operands, result)
+            if new is not None:
+                index = tuple(map(int, np.unravel_index(np.argmax(new), new.shape)))
+                shown = operands if OPS[instruction.op].elementwise else ()
+                there = tuple(str(np.broadcast_to(each, new.shape)[index]) for each in shown)
+                node = Node(module, instruction)
+                made[id] = FirstNan(node.op, node, node.location, str(result[index]), index, there, step)
 
     for parameter, array in zip(module.body.parameters, run.inputs, strict=True):
         observe(parameter, (), (array,))

@@ -92,17 +92,18 @@ class Writer:
     def _row(self, value: Any) -> list[Any]:
         kind: Any = type(value)
         if kind in _RECORDS.values():
-            return [kind.__name__, *(None if field in _LIVE_FIELDS else _field(value, field) for field in _hints(kind))]
+            return [kind.__name__, *(_field(value, field) for field in _hints(kind))]
         match value:
             case Type():
                 return ["Type", *value]
             case float():
                 return ["float", str(value)]
-            case tuple() | list() | frozenset():
-                return [
-                    "frozenset" if isinstance(value, frozenset) else "list" if isinstance(value, list) else "tuple",
-                    *value,
-                ]
+            case tuple():
+                return ["tuple", *value]
+            case list():
+                return ["list", *value]
+            case frozenset():
+                return ["frozenset", *value]
             case Mapping():
                 return ["dict", *(part for item in value.items() for part in item)]
             case np.dtype():
@@ -127,15 +128,18 @@ class Writer:
 
 
 def _field(record: Any, name: str) -> Any:
-    if name == "saved_sources":
-        rules = {record.name, *(each.rule for each in (*record.rewrites, *record.declines))}
-        rules |= (
-            {each.name for each in record.live.rules if not record.live.stock}
-            if record.live
-            else set(record.saved_sources)
-        )
-        return {rule: text for rule in sorted(rules) if (text := record.source_of(rule))}
-    return getattr(record, name)
+    if name in _LIVE_FIELDS:
+        return None
+    return _rule_sources(record) if name == "saved_sources" else getattr(record, name)
+
+
+def _rule_sources(step: Step) -> dict[str, str]:
+    """Of the rules that left an event, and of all the user's own."""
+    rules = {step.name, *step.saved_sources}
+    rules |= {each.rule for each in step.rewrites} | {each.rule for each in step.declines}
+    if step.live and step.is_own:
+        rules.update(each.name for each in step.live.rules)
+    return {rule: text for rule in sorted(rules) if (text := step.source_of(rule))}
 
 
 def _memory_of(array: np.ndarray) -> Any:

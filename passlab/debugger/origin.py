@@ -112,6 +112,10 @@ def _against_origin(run: Run, origin: Origin, inputs: Sequence[np.ndarray], cast
         outputs = isolated(origin.run, inputs, seconds=NATIVE_SECONDS) if origin.is_native else origin.run(inputs)
     except Exception:
         return None
+    return _against_outputs(run, outputs, cast)
+
+
+def _against_outputs(run: Run, outputs: Mapping[int, Any], cast: bool) -> Finding:
     ids = run.module.body.outputs
     return _against(run, [(f"output {at}", ids[at], np.asarray(each)) for at, each in outputs.items()], cast)
 
@@ -123,24 +127,21 @@ def against_expected(run: Run, expected: Any, origin: Origin | None) -> Finding:
     names = {*module.names.values(), *(f"%{id}" for id in module.definitions)}
     if origin and origin.name == "NumPy" and not (isinstance(expected, Mapping) and names.issuperset(expected)):
         with contextlib.suppress(Error):  # it is not nested as the function's result is
-            outputs = origin.outputs(expected).items()
-            return _against(run, [(f"output {at}", ids[at], np.asarray(each)) for at, each in outputs], cast=True)
+            return _against_outputs(run, origin.outputs(expected), cast=True)
     if isinstance(expected, Mapping):
         named = named_values(module, list(map(str, expected)), "expected")
         inner = {each[-1]: np.asarray(value) for each, value in zip(named, expected.values(), strict=True)}
         if not inner.keys() <= run.values.keys():
             raise Error("expected= can name only values that are outside loops and branches")
-        ordered = (id for id in module.definitions if id in inner)
-        return _against(
-            run, [(f"the value {format_value(id, module.names)}", id, inner[id]) for id in ordered], cast=True
-        )
+        labels = {id: f"the value {format_value(id, module.names)}" for id in module.definitions if id in inner}
+        return _against(run, [(label, id, inner[id]) for id, label in labels.items()], cast=True)
     is_one_array = len(ids) == 1 and not (
         isinstance(expected, list | tuple | Mapping) and _is_whole(flatten(expected)[0], module)
     )
     leaves = [expected] if is_one_array else flatten(expected)[0]
     if len(leaves) != len(ids):
         raise Error(f"expected= has {len(leaves)} arrays, but the program has {len(ids)} outputs")
-    return _against(run, [(f"output {at}", ids[at], np.asarray(each)) for at, each in enumerate(leaves)], cast=True)
+    return _against_outputs(run, dict(enumerate(leaves)), cast=True)
 
 
 def _is_whole(leaves: list[Any], module: Module) -> bool:
@@ -172,7 +173,8 @@ def _against(run: Run, references: Sequence[tuple[str, int, np.ndarray]], cast: 
 
 def _has_kind_of(given: np.dtype[Any], wanted: np.dtype[Any]) -> bool:
     """Whether numbers of one dtype can stand for those of the other."""
-    ranks = [
-        3 if each.kind == "c" else 2 if is_inexact(each) else 1 if each.kind in "biu" else 4 for each in (given, wanted)
-    ]
-    return ranks[0] <= ranks[1]
+
+    def rank(dtype: np.dtype[Any]) -> int:
+        return 3 if dtype.kind == "c" else 2 if is_inexact(dtype) else 1 if dtype.kind in "biu" else 4
+
+    return rank(given) <= rank(wanted)

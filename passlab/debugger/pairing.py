@@ -61,9 +61,7 @@ class Pairing:
                 id for id, type in zip(instruction.results, instruction.types, strict=True) if own.get(id) == type
             ):
                 found[old].append((ids, ids))
-        staying = set(map(id, kept))
-        stateful = [each for each in old.body if each.has_effect or (id(each) in staying and not each.is_pure)]
-        if list(map(id, stateful)) != [id(each) for each in kept if not each.is_pure]:
+        if not _keeps_order_of_effects(old.body, kept):
             return None
         replaced = {(id, self.aliases[id]) for id in own.keys() & self.aliases.keys()}
         replaced |= {(a, b) for a, b in zip(old.outputs, new.outputs, strict=True) if self.aliases.get(a, a) != b}
@@ -158,6 +156,13 @@ class Pairing:
                         id for id in near if id not in self.before.definitions and id not in self.after.definitions
                     ]
         return [found[number] for number in sorted(found)]
+
+
+def _keeps_order_of_effects(old: Sequence[Instruction], kept: Sequence[Instruction]) -> bool:
+    """Whether each effect stays, and no read of state moves past one. These are the very same objects."""
+    staying = set(map(id, kept))
+    stateful = [each for each in old if each.has_effect or (id(each) in staying and not each.is_pure)]
+    return list(map(id, stateful)) == [id(each) for each in kept if not each.is_pure]
 
 
 def _ids_of(rewrite: Rewrite) -> tuple[int, ...]:

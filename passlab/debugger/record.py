@@ -6,7 +6,7 @@ import time
 import traceback
 from collections.abc import Iterable
 
-from passlab.core.errors import Error, UnsupportedError
+from passlab.core.errors import UnsupportedError, explained
 from passlab.core.events import PASS_SECONDS, Listener, Surroundings
 from passlab.core.ir import Module, Node
 from passlab.core.pipeline import Pass
@@ -27,8 +27,10 @@ def record(first: ModuleSnapshot, passes: Iterable[Pass], seconds: float | None 
             module, failure = old.module, _failure(error, listener, old.module)
         elapsed = time.perf_counter() - start
         new = old if module is old.module else ModuleSnapshot(module, old.printer)
-        details = each.doc, elapsed, {**each.defaults, **each.options}, each.required, failure
-        steps.append(Step(each.name, old, new, len(steps), *details, listener.rewrites, listener.declines, each))
+        options = {**each.defaults, **each.options}
+        step = Step(each.name, old, new, len(steps), each.doc, elapsed, options, each.required, failure, live=each)
+        step.rewrites, step.declines = listener.rewrites, listener.declines
+        steps.append(step)
         if failure:
             break
         old = new
@@ -36,10 +38,10 @@ def record(first: ModuleSnapshot, passes: Iterable[Pass], seconds: float | None 
 
 
 def _failure(error: Exception, listener: Listener, module: Module) -> Failure:
-    message = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
     rule, node = listener.current or (None, getattr(error, "node", None))
     if isinstance(node, Node):  # it is a view of a rebuilder that will never finish
         producers = (node.graph.definition(arg) for arg in node.instruction.args if isinstance(node.graph, Rebuilder))
         node = Node(Surroundings(module, (node.instruction, *producers)), node.instruction)
     stack = "".join(traceback.format_exception(error, limit=-8))
-    return Failure(message, rule, node if isinstance(node, Node) else None, stack, isinstance(error, UnsupportedError))
+    node = node if isinstance(node, Node) else None
+    return Failure(explained(error), rule, node, stack, is_refusal=isinstance(error, UnsupportedError))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from passlab import pipelines
 from passlab.backends.executable import Executable
 from passlab.compiler import Options, runner
 from passlab.core.errors import Error
@@ -23,7 +24,7 @@ from passlab.debugger.benchmark import Benchmark, benchmark
 from passlab.debugger.blame import Blame, blame
 from passlab.debugger.check import Check, check
 from passlab.debugger.comparison import Comparison, compare_recordings
-from passlab.debugger.follow import Statistics, Trail, follow, statistics
+from passlab.debugger.follow import Trail, follow
 from passlab.debugger.nans import FirstNan, first_nan
 from passlab.debugger.native import target_of
 from passlab.debugger.origin import Origin
@@ -89,11 +90,16 @@ class Recording(Report):
     def last(self) -> Snapshot:
         return self.steps[-1].new if self.steps else self.first
 
-    @property
+    @cached_property
     def lowered(self) -> Module | None:
         """What the back end gets, unless a pass failed or the passes were another compiler's."""
-        is_ours = isinstance(self.last, ModuleSnapshot) and self.last.level == "buffer"
-        return self.last.program if is_ours and not any(step.error for step in self.steps) else None
+        last = self.last
+        if not isinstance(last, ModuleSnapshot) or last.level != "buffer" or any(step.error for step in self.steps):
+            return None
+        # A recording of a few chosen passes may stop among the buffers.
+        usual, done = pipelines.pipeline(target_of(last.module, self.options)), {step.name for step in self.steps}
+        missing = (each for each in usual if each.required and each.level == "buffer" and each.name not in done)
+        return usual.with_passes(missing).run(last.module)
 
     @cached_property
     def executable(self) -> Executable:
@@ -189,11 +195,6 @@ class Recording(Report):
     def follow(self, value: Any) -> Trail:
         """A value at each step from its Python line to its kernel, given as a value, a node, an id or a name."""
         return follow(self, value)
-
-    @standard_floats()
-    def statistics(self, step: StepLike | None, id: int) -> Statistics | None:
-        """The numbers that a value holds after a step, or before the first. None if it is not computed there."""
-        return statistics(self, self.first if step is None else self.step(step).new, id)
 
     def compare(self, other: Recording) -> Comparison:
         """Two recordings side by side, step by step."""

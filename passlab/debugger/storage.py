@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import functools
 import json
-import os
-import secrets
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from passlab.compiler import Options
-from passlab.core.errors import Error, LimitError, ParseError
+from passlab.core.errors import Error, LimitError, ParseError, explained
 from passlab.core.evaluate import checked_inputs
 from passlab.core.op import require
 from passlab.core.types import Type
@@ -27,6 +23,7 @@ from passlab.debugger.objects import Reader, Writer, checked
 from passlab.debugger.recording import Recording
 from passlab.debugger.snapshot import ModuleSnapshot, Snapshot
 from passlab.debugger.step import Step
+from passlab.debugger.writing import writing
 
 FORMAT, VERSION = "passlab recording", 1
 DOCUMENT = "recording.json"
@@ -34,20 +31,6 @@ MAX_DOCUMENT_BYTES = 256 << 20
 MAX_COMPRESSION = 200  # of the document. Arrays are stored as they are, so none is larger than the file.
 
 _RESULTS = {"check": Check, "blame": Blame, "benchmark": Benchmark, "slowdown": Slowdown, "first_nan": FirstNan}
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A place to write, which becomes `path` only if the block ends well."""
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    try:
-        yield partial
-        os.replace(partial, path)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        if partial.exists():
-            partial.unlink()
 
 
 def save(recording: Recording, path: Path) -> Path:
@@ -61,13 +44,10 @@ def save(recording: Recording, path: Path) -> Path:
     document = f'{json.dumps({"format": FORMAT, "version": VERSION, **parts})[:-1]}, "objects": [\n{rows}\n]}}\n'
     if len(document) > MAX_DOCUMENT_BYTES:
         raise LimitError(f"the recording's description would take more than {MAX_DOCUMENT_BYTES >> 20} MiB")
-    with replacing(path) as partial, partial.open("wb") as file:
-        with zipfile.ZipFile(file, "w") as archive:
-            archive.writestr(DOCUMENT, document, zipfile.ZIP_DEFLATED, compresslevel=1)
-            for number, array in enumerate(writer.arrays):
-                archive.writestr(f"arrays/{number}", np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-        file.flush()
-        os.fsync(file.fileno())
+    with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(DOCUMENT, document, zipfile.ZIP_DEFLATED, compresslevel=1)
+        for number, array in enumerate(writer.arrays):
+            archive.writestr(f"arrays/{number}", np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return path
 
 
@@ -93,7 +73,7 @@ def load(path: Path) -> Recording:
         raise ParseError(f"{DOCUMENT} in {path} is damaged: {error.msg}", error.lineno, error.colno) from None
     except Exception as error:
         # Whatever a damaged archive, row or module trips over, it means this one thing.
-        cause = str(error) if isinstance(error, Error | zipfile.BadZipFile) else f"{type(error).__name__}: {error}"
+        cause = str(error) if isinstance(error, zipfile.BadZipFile) else explained(error)
         line = len(reader.objects) + 2 if reader and len(reader.objects) < len(document.get("objects") or ()) else 1
         raise ParseError(f"{path} is not a passlab recording, or is damaged: {cause}", line, 1) from error
 

@@ -39,12 +39,13 @@ class Timing:
 
     def against(self, base: Timing) -> Speed:
         """Its verdict beside a timing from the same rounds."""
-        ratios = np.array(self.samples) / np.array(base.samples)
-        ratios = np.array([self.seconds / base.seconds, min(self.samples) / min(base.samples), *ratios])
+        overall = self.seconds / base.seconds, min(self.samples) / min(base.samples)
+        rounds = np.array(self.samples) / np.array(base.samples)
         if abs(self.seconds - base.seconds) > LEAST_SECONDS:
-            for verdict, gains in (("slower", ratios), ("faster", 1 / ratios)):
-                if gains[:2].min() > LEAST_DIFFERENCE and np.mean(gains[2:] > 1) >= AGREEMENT:
-                    return verdict  # type: ignore[return-value]
+            if min(overall) > LEAST_DIFFERENCE and np.mean(rounds > 1) >= AGREEMENT:
+                return "slower"
+            if max(overall) < 1 / LEAST_DIFFERENCE and np.mean(rounds < 1) >= AGREEMENT:
+                return "faster"
         return "within noise"
 
 

@@ -34,10 +34,6 @@ _LISTINGS = {
 }
 
 
-def explained(error: Exception) -> str:
-    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-
-
 def _listing(write: Callable[[], object], title: str, language: str) -> dict[str, str]:
     try:
         return {"title": title, "language": language, "text": str(write())}

@@ -14,10 +14,11 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from passlab.core.errors import Error
+from passlab.core.errors import explained
 from passlab.debugger.recording import Recording
+from passlab.debugger.writing import writing
 from passlab.viz import assets
-from passlab.viz.answers import EFFECTS_A_PAGE, TOPICS, Answers, explained
+from passlab.viz.answers import EFFECTS_A_PAGE, TOPICS, Answers
 from passlab.viz.describe import describe, first_step, snapshots
 from passlab.viz.naming import namer
 from passlab.viz.packing import pack, to_json
@@ -32,23 +33,21 @@ Question = tuple[Any, ...]
 
 def write_html(recording: Recording, path: str | os.PathLike[str], seconds: float = DETAIL_SECONDS) -> Path:
     """Every step, diff, graph and result is stored. Details are added for `seconds`, or until `DETAIL_BYTES`."""
-    path = Path(path)
-    if path.is_dir() or not path.parent.is_dir():
-        raise Error(f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}")
+    with writing(path) as file:  # first, so that a bad path is refused at once
+        file.write(_page(recording, time.monotonic() + seconds).encode(errors="xmlcharrefreplace"))
+    return Path(path)
+
+
+def _page(recording: Recording, deadline: float) -> str:
     script = assets.script("page.js")
-    page = Template(assets.read("templates/page.html")).substitute(
+    return Template(assets.read("templates/page.html")).substitute(
         title=escape(recording.name),
         summary=report_html(recording),
         style=assets.style(),
         script=script,
         script_hash=f"sha256-{_base64(hashlib.sha256(script.encode()).digest())}",
-        data=to_json({name: _base64(part) for name, part in _parts(recording, time.monotonic() + seconds).items()}),
+        data=to_json({name: _base64(part) for name, part in _parts(recording, deadline).items()}),
     )
-    try:
-        path.write_text(page, encoding="utf-8", errors="xmlcharrefreplace", newline="\n")
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from None
-    return path
 
 
 def _base64(data: bytes) -> str:

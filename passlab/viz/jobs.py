@@ -9,10 +9,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from passlab.core.errors import Error
+from passlab.core.errors import Error, explained
 from passlab.debugger.recording import Recording
 from passlab.debugger.report import Report
-from passlab.viz.answers import explained
 from passlab.viz.naming import with_cells_named
 from passlab.viz.results import NOTHING_FOUND, Reduction, Variant, tone
 

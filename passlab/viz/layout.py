@@ -55,7 +55,7 @@ def lay_out(shape: Shape) -> dict[str, Any]:
         graph.close()
     *_, width, height = _numbers(placed["bb"])
     objects = {each["name"]: each for each in placed.get("objects", ())}
-    splines = {int(edge["id"]): edge["pos"] for edge in placed.get("edges", ()) if "pos" in edge}
+    splines = {int(each["id"]): each["pos"] for each in placed.get("edges", ()) if "pos" in each}
 
     def point(text: str) -> list[float]:
         x, y = _numbers(text)

@@ -49,19 +49,14 @@ class PasslabMagics(Magics):
                 raise Error(f"there is no variable {name!r} to take an input from")
         module = parse("\n" + text)  # so that an error's line counts the magic's own
         options = Options.of({"target": given.target} if given.target else {})
-        arrays = (
-            checked_inputs(module, [variables[name] for name in given.inputs])
-            if given.inputs
-            else random_arrays(module.body.parameter_types)
-        )
+        inputs = [variables[name] for name in given.inputs]
+        arrays = checked_inputs(module, inputs) if inputs else random_arrays(module.body.parameter_types)
         if not given.passes:
-            return Recording.of(module, [each.copy() for each in arrays], options)
+            return Recording.of(module, arrays, options)
         module, usual = runner.prepare(module, options)
         stock = {each.name for each in usual.table}
         chosen = [name if name in stock else variables.get(name, name) for name in given.passes.split(",")]
-        return Recording.of(
-            module, [each.copy() for each in arrays], options, pipeline=pipeline(chosen, target=usual.target)
-        )
+        return Recording.of(module, arrays, options, pipeline=pipeline(chosen, target=usual.target))
 
 
 def register(shell: Any) -> None:

@@ -19,13 +19,13 @@ _TAGS = {"+": "ins", "-": "del"}
 def report_html(result: Report, name: str = "") -> str:
     """`name` is a further class for the whole. The other two keep MathJax away from dollar signs."""
     style = assets.read("templates/report.css")
-    body = (
-        _recording(result)
-        if isinstance(result, Recording)
-        else _diff(result)
-        if isinstance(result, Diff)
-        else _report(result)
-    )
+    match result:
+        case Recording():
+            body = _recording(result)
+        case Diff():
+            body = _diff(result)
+        case _:
+            body = _report(result)
     return f'<div class="passlab-report tex2jax_ignore mathjax_ignore {name}"><style>{style}</style>{body}</div>'
 
 
@@ -43,11 +43,8 @@ def _table(table: Table) -> str:
     classes = [' class="amount"' * numeric for numeric in numeric_columns(table)]
 
     def row(cells: tuple[str, ...], tag: str) -> str:
-        return (
-            "<tr>"
-            + "".join(f"<{tag}{kind}>{_text(cell)}</{tag}>" for kind, cell in zip(classes, cells, strict=True))
-            + "</tr>"
-        )
+        tagged = (f"<{tag}{kind}>{_text(cell)}</{tag}>" for kind, cell in zip(classes, cells, strict=True))
+        return f"<tr>{''.join(tagged)}</tr>"
 
     rows = "".join(row(cells, "td") for cells in table.rows[:_MOST_ROWS])
     head = row(table.headers, "th") if any(table.headers) else ""

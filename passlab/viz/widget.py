@@ -10,12 +10,12 @@ from typing import Any, ClassVar
 import anywidget
 import traitlets
 
-from passlab.core.errors import Error
+from passlab.core.errors import Error, explained
 from passlab.debugger.recording import Recording
 from passlab.viz import assets
-from passlab.viz.answers import Answers, explained
+from passlab.viz.answers import Answers
 from passlab.viz.describe import describe, first_step
-from passlab.viz.jobs import Jobs
+from passlab.viz.jobs import Cancelled, Jobs
 from passlab.viz.lifetime import end_with_cell
 from passlab.viz.packing import pack
 from passlab.viz.results import describe_results
@@ -131,7 +131,7 @@ class View(anywidget.AnyWidget):
     def _reply(self, message: dict[str, Any], answer: Callable[[], Any]) -> None:
         try:
             self.send({"id": message["id"]}, [pack(answer())])
-        except Exception as error:  # the page shows it, and would otherwise wait for ever
+        except (Exception, Cancelled) as error:  # the page shows it, and would otherwise wait for ever
             self.send({"id": message["id"], "error": explained(error)})
 
     def _evaluate(self, answers: Answers, message: dict[str, Any]) -> None:
@@ -140,7 +140,7 @@ class View(anywidget.AnyWidget):
 
         def tick() -> None:
             if self._wanted is not message:
-                raise InterruptedError("another value was asked for")
+                raise Cancelled("another value was asked for")
 
         def work() -> None:
             with self._evaluating:

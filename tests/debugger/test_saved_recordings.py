@@ -1,3 +1,4 @@
+import os
 import random
 import zipfile
 
@@ -82,6 +83,27 @@ def test_a_failed_save_leaves_the_old_file(saved, tmp_path, monkeypatch):
     with pytest.raises(pl.Error, match="cannot write"):
         saved[0].save(path)
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="it needs pipes, links and modes")
+def test_saving_keeps_a_link_a_mode_and_a_pipe(tmp_path):
+    recording = pl.debug(np.negative, X[0, :2], pipeline=[])
+    private, link, pipe = (tmp_path / f"{name}.passlab" for name in ("private", "link", "pipe"))
+    private.touch(0o600)
+    link.symlink_to(private)
+    recording.save(link)
+    assert link.is_symlink() and private.stat().st_mode & 0o777 == 0o600 and pl.open(private).steps
+    os.mkfifo(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        recording.save(pipe)
+        assert pipe.is_fifo() and reader.read(2) == b"PK"
+
+
+@pytest.mark.parametrize("name", ["", "no/folder.passlab", "long" * 100])
+def test_a_place_that_cannot_be_written_is_refused(saved, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(pl.Error, match="cannot write"):
+        saved[0].save(name)
 
 
 def doubling(document):

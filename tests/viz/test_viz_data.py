@@ -106,6 +106,20 @@ def run(jobs, name, **settings):
     return next(report for report in iter(lambda: reports.get(timeout=120), None) if report["status"] != "running")
 
 
+def test_a_value_that_is_no_longer_wanted_leaves_no_half_run_behind():
+    def count_up(n):
+        return pl.while_loop(lambda i: i < 3000, lambda i: i + 1, n)
+
+    view, replies = viz.ValueView(pl.debug(count_up, np.int32(0))), queue.Queue()
+    view.send = lambda message, buffers=(): replies.put((message, buffers))
+    result = view.recording.first.lines[-1].text.split()[-1]
+    with view._evaluating:  # so that the second question comes before the first is answered
+        for id in (1, 2):
+            view._hear(None, {"id": id, "question": ["value", 0, result]}, None)
+    answers = {message["id"]: (message, buffers) for message, buffers in (replies.get(timeout=60) for _ in range(2))}
+    assert json.loads(gzip.decompress(answers[2][1][0]))["maximum"] == 3000
+
+
 def test_an_option_is_a_literal_and_never_code():
     @pl.rule("exp")
     def scaled(node, *, factor=1):
@@ -169,6 +183,8 @@ def test_the_magic_takes_inputs_and_rules_from_the_notebook():
     made = magic("x -p mine,dead-code -o kept", "%x = parameter : f32[8,48]\r\n%y = expm1(%x)\r\nreturn %y\r\n")
     assert shell.user_ns["kept"] is made and np.array_equal(made.args[0], X)
     assert [step.name for step in made.steps] == ["naive_expm1", "dead-code"]
+    chain = "%x = parameter : f32[8]\n%y = exp(%x)\n%z = sin(%y)\nreturn %z"
+    assert magic("-p lower-to-kernels,assign-buffers", chain).check().ok
     for line, text, cause in [
         ("", "%y = exp(%x)", "line 2"),
         ("y", "", "no variable 'y'"),
