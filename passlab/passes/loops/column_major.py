@@ -94,7 +94,7 @@ def _in_blocks(graph: Graph, region: Region, candidates: Collection[int]) -> tup
     graph.definitions.update(zip(region.parameter_ids, region.parameters, strict=True))
     readers = Counter(id for statement in region.body for id in set(statement.uses))
     matrices = [Matrix(graph.value(id), *graph.value(id).shape) for id in candidates if readers[id] == 1]
-    names, read = axis_names_in(region.body), []
+    names, read = axis_names_in(region.body), list[int]()
 
     def build() -> None:
         for statement in region.body:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 # How many terms one lane adds up in a row. Blocks of blocks bound the error of any length.
 SUM_CHAIN, PRODUCT_CHAIN = 32, 256
 MAX_UNROLLED = 64  # copies of a body
-RUN = 8  # copies in each turn of a loop that is too long to be written out
+RUN = 16  # copies in each turn of a loop that is too long to be written out
 MAX_OVERLAP = 1 / 24  # of an axis
 TASK_WORK, MIN_TASKS, MAX_TASKS = 12_000, 8, 512
 TASK = "_task"
