@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -114,13 +115,20 @@ def _cpu_table() -> tuple[Pass, ...]:
 def _cuda_table() -> tuple[Pass, ...]:
     from passlab.passes import cuda
 
+    def keeping_narrow(each: Pass) -> Pass:
+        return dataclasses.replace(each, options={"keep_narrow": True}) if "keep_narrow" in each.defaults else each
+
     expand_rankings = _stock(cuda.expand_rankings, "kernel", required=True, after=("lower-to-kernels",))
     return (
-        *_GRAPH,
-        _FUSE,
+        *map(keeping_narrow, _GRAPH),
+        _stock(cuda.shortlist_rankings, "graph"),
+        _stock(cuda.select_parts, "graph"),
+        keeping_narrow(_FUSE),
         *_TO_KERNELS,
+        _stock(cuda.spread_scatters, "kernel"),
         expand_rankings,
         _APPROXIMATE,
+        _stock(cuda.split_scans, "kernel"),
         _stock(cuda.split_across_blocks, "kernel"),
         _stock(cuda.stage_products, "kernel", after=("split-across-blocks",)),
         _stock(cuda.stage_transposes, "kernel"),

@@ -82,15 +82,15 @@ class Wave:
             self._refuse_race(memory, places, stamps, "writes", rivals, "wrote")
 
     def barrier(self, active: Any) -> None:
-        arrived = self._together(active, self.shape[1], "divergent barrier", "block")[:, :1]
+        arrived = self.together(active, self.shape[1], "divergent barrier", "block")[:, :1]
         self.stamps = self.stamps + arrived * (1 << _THREAD_BITS)
 
     def shuffle(self, value: Any, distance: int, active: Any) -> np.ndarray:
         """The value of the thread whose number differs in the bits of `distance`."""
-        self._together(active, WARP, "divergent shuffle", "warp")
+        self.together(active, WARP, "divergent shuffle", "warp")
         return np.broadcast_to(value, self.shape)[:, self.thread ^ distance]
 
-    def _together(self, active: Any, size: int, fault: str, unit: str) -> np.ndarray:
+    def together(self, active: Any, size: int, fault: str, unit: str) -> np.ndarray:
         groups = np.broadcast_to(active, self.shape).reshape(-1, size)
         if (missing := ~groups & groups.any(axis=1, keepdims=True)).any():
             absent = _who(self.stamps.flat[missing.argmax()])

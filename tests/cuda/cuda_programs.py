@@ -36,11 +36,23 @@ def added_at(x, rows, updates):
     return y
 
 
+def set_at(x, rows, updates):
+    y = x.copy()
+    y[rows] = updates
+    return y
+
+
+def widened_product(a, b):
+    return a.astype(np.float32) @ b.astype(np.float32)
+
+
 def fibonacci(a, b):
     return pl.fori_loop(0, 5, lambda _, pair: (pair[1], pair[0][::-1] + pair[1]), (a, b))
 
 
 ROWS = np.random.default_rng(1).integers(-9, 9, 40)
+MANY_ROWS = np.random.default_rng(2).integers(0, 40, 700) ** 3  # far apart, and each of them often
+BF16 = DTYPES["bf16"]
 
 # Each gives exactly NumPy's numbers.
 EXACT = {
@@ -63,6 +75,21 @@ EXACT = {
     "matmul": (lambda a, b, c: np.maximum(a @ b + c, 0), whole(2, 37, 50), whole(50, 68, seed=1), whole(68)),
     "transposed matmul": (lambda a, b: (a + 1).T @ b.T, whole(21, 20, dtype=np.int64), whole(9, 21, dtype=np.int64)),
     "deep matmul": (lambda a, b: a @ b, whole(8, 2100), whole(2100, 8, seed=1)),
+    "tensor cores": (
+        lambda a, b: a @ b + 1,
+        whole(70, 136, dtype=np.float16),
+        whole(136, 88, dtype=np.float16, seed=1),
+    ),
+    "tensor cores, transposed": (
+        lambda a, b: widened_product(a.T, b.T),
+        whole(301, 33, dtype=BF16),
+        whole(47, 301, dtype=BF16),
+    ),
+    "tensor cores, convolution": (
+        lambda x, w: pl.nn.conv(x, w, pads=1),
+        whole(2, 8, 6, 7, dtype=np.float16),
+        whole(20, 8, 3, 3, dtype=np.float16),
+    ),
     "matrix by vector": (lambda a, b: (a @ b, a[:, 0] @ a), whole(60, 200), whole(200)),
     "convolution": (lambda x, w: pl.nn.conv(x, w, pads=1, strides=2), whole(2, 3, 9, 11), whole(5, 3, 3, 3)),
     "depthwise": (lambda x, w: pl.nn.conv(x, w, pads=1, groups=4), whole(1, 4, 6, 7), whole(4, 1, 3, 3)),
@@ -71,6 +98,20 @@ EXACT = {
     "top k of 64 bits": (lambda x: pl.nn.top_k(x, 2), whole(3, 90, dtype=np.uint64)),
     "sort": (lambda x: np.argsort(x, kind="stable"), whole(2, 150)),
     "top k of a lone row": (lambda x: pl.nn.top_k(x, 2), whole(140_001, dtype=np.int8)),
+    "top k of a ragged row": (lambda x: pl.nn.top_k(x, 20), whole(2, 5003) * whole(2, 5003, seed=1)),
+    "scan in chunks": (lambda x: (x + 1).cumsum(), whole(40_003)),
+    "scan of columns in chunks": (
+        lambda x: np.minimum.accumulate(x + np.arange(300, 0, -1)[:, None], 0),
+        whole(300, 36),
+    ),
+    "histogram": (lambda rows: np.bincount(rows % 7, minlength=9), MANY_ROWS),
+    "scatter into copies": (added_at, whole(9, 6), MANY_ROWS % 9 - 4, whole(700, 6)),
+    "sorted scatter": (added_at, whole(64_000, 4), np.tile(MANY_ROWS, 30), whole(21_000, 4)),
+    "last write wins": (set_at, whole(64_000, dtype=np.int16), MANY_ROWS, whole(700, dtype=np.int16)),
+    "roll": (
+        lambda x: np.roll(x, 1, 0) + np.roll(x, -8, 1) + np.pad(x, ((0, 0), (2, 2)), "reflect")[:, 4:],
+        whole(9, 40),
+    ),
     "gather": (lambda x, rows: x[rows], whole(9, 8), ROWS),
     "scatter": (added_at, whole(9, 50), ROWS, whole(40, 50)),
     "concatenate": (lambda x: np.concatenate([x, np.pad(x, 2)[:7, :90] * 2], 1), whole(7, 100)),

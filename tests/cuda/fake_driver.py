@@ -3,7 +3,6 @@
 import ctypes
 import inspect
 import itertools
-from types import SimpleNamespace
 
 from cuda.bindings import driver as real
 
@@ -61,17 +60,23 @@ class FakeDriver:
     def cuMemcpyHtoD(self, target, source, size, stream=None):
         ctypes.memmove(target, source, size)
 
-    cuMemcpyHtoDAsync = cuMemcpyDtoH = cuMemcpyDtoDAsync = cuMemcpyHtoD
+    cuMemcpyHtoDAsync = cuMemcpyDtoH = cuMemcpyHtoD
+
+    def cuMemcpyDtoDAsync(self, target, source, size, stream):
+        self.queue(lambda: ctypes.memmove(target, source, size))
 
     def cuLaunchKernel(self, source, *details):
         *shape, _, pointers, _ = details
         assert shape == [source.blocks, 1, 1, source.threads, 1, 1, 0]
         pointers = (ctypes.c_uint64 * len(source.parameters)).from_address(pointers)
-        launch = SimpleNamespace(source=source, addresses=[ctypes.c_uint64.from_address(at).value for at in pointers])
+        addresses = [ctypes.c_uint64.from_address(at).value for at in pointers]
+        self.queue(lambda: self.simulator.load(source)(addresses))
+
+    def queue(self, work):
         if self.captured is None:
-            self.cuGraphLaunch([launch], None)
+            work()
         else:
-            self.captured.append(launch)
+            self.captured.append(work)
 
     def cuStreamBeginCapture(self, stream, mode):
         self.captured = []
@@ -84,8 +89,8 @@ class FakeDriver:
         return graph
 
     def cuGraphLaunch(self, graph, stream):
-        for launch in graph:
-            self.simulator.load(launch.source)(launch.addresses)
+        for work in graph:
+            work()
 
     def cuStreamCreate(self, flags):
         return next(self.handles)

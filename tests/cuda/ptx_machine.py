@@ -56,7 +56,8 @@ class PtxDevice(Device):
     def download(self, address, data):
         data[:] = self.memory[address : address + data.size]
 
-    def copy(self, source, target, size):
+    def copy(self, arguments):
+        source, target, size = arguments
         self.upload(target, self.memory[source : source + size])
 
     def load(self, source):

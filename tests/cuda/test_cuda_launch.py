@@ -111,7 +111,31 @@ def test_a_replayed_graph_reads_the_new_contents(either):
     for seed in range(6):
         upload(gpu(), x.block.address, whole(20, 36, seed=seed))
         assert_equal(compiled(x), thrice_centred(whole(20, 36, seed=seed)))
-    assert compiled.executable(x)._replay.graphs
+    assert any(each.graph for each in compiled.executable(x)._replays.values())
+
+
+def halved_until_small(x):
+    return pl.while_loop(lambda x: abs(x).max() > 1, lambda x: x / 2, x)
+
+
+@pytest.mark.parametrize(("function", "repeats"), [(lambda x: fibonacci(x, -x), True), (halved_until_small, False)])
+def test_a_loop_is_replayed_unless_an_input_decides_its_length(either, function, repeats):
+    compiled, x = jit(function), on_gpu(whole(50))
+    for scale in range(1, 7):
+        upload(gpu(), x.block.address, whole(50) * scale)
+        assert_equal(compiled(x), function(whole(50) * scale))
+    assert any(each.graph for each in compiled.executable(x)._replays.values()) == repeats
+
+
+def test_a_replay_reads_captured_arrays_and_checks_indices(either):
+    table, rows = whole(5), on_gpu(np.array([1, 4]))
+    compiled = jit(lambda rows: np.take(table, rows))
+    for step in range(4):
+        table += step
+        assert_equal(compiled(rows), table[[1, 4]])
+    upload(gpu(), rows.block.address, np.array([1, 5]))
+    with pytest.raises(IndexError):
+        compiled(rows)
 
 
 def test_results_that_are_kept_do_not_share_memory(either):

@@ -41,7 +41,7 @@ def nodes(executable, op):
         (lambda x: x.sum(1), (4096, 5), [Spread(256), Spread(batch=5)]),
         (lambda x: x.sum(0), (64, 16384), [Spread(16, vector=4, team=16, columns=1), Spread(16, batch=4)]),
         (lambda x: x.T, (512, 512), [Spread(256, height=32, width=32)]),
-        (lambda x: x @ x, (2048, 2048), [Spread(256, height=128, width=64, depth=16), Spread()]),
+        (lambda x: x @ x, (2048, 2048), [Spread(256, height=128, width=128, depth=16), Spread()]),
     ],
 )
 def test_schedules(function, shape, expected):
@@ -193,14 +193,12 @@ def test_the_verifier_refuses_broken_grids(line, message):
 
 
 def test_a_fault_in_the_emitter_is_blamed_on_the_native_code(monkeypatch):
-    launch = Simulator.launch
+    load = Simulator.load
 
-    def without_barriers(self, source, addresses):
-        launch(
-            self, dataclasses.replace(source, function=source.function.replace("cuda.syncthreads()", "pass")), addresses
-        )
+    def without_barriers(self, source):
+        return load(self, dataclasses.replace(source, function=source.function.replace("cuda.syncthreads()", "pass")))
 
-    monkeypatch.setattr(Simulator, "launch", without_barriers)
+    monkeypatch.setattr(Simulator, "load", without_barriers)
     blame = pl.debug(centred, whole(3, 1500), target="cuda", simulate=True).blame()
     assert blame.rule == "native" and "data race" in blame.message
 

@@ -38,8 +38,8 @@ class Device:
     def download(self, address: int, data: np.ndarray) -> None:
         raise NotImplementedError
 
-    def copy(self, source: int, target: int, size: int) -> None:
-        """The two do not overlap."""
+    def copy(self, arguments: Sequence[int]) -> None:
+        """From an address, to another, so many bytes, which do not overlap. It is called as a kernel is."""
         raise NotImplementedError
 
     def load(self, source: Source) -> Loaded:

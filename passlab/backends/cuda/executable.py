@@ -16,10 +16,12 @@ from passlab.backends.cuda.kernels import aligned
 from passlab.backends.cuda.layout import STATUS, Bound, Layout
 from passlab.backends.cuda.replay import Replay
 from passlab.backends.cuda.simulator import Simulator
-from passlab.backends.cuda.steps import Call, Launcher, download, upload
+from passlab.backends.cuda.steps import Call, Loader, download, raise_if_failed, upload
 from passlab.backends.executable import Executable, external_array
 from passlab.core.errors import Error
 from passlab.core.ir import Module
+
+MOST_REPLAYS = 16  # sets of addresses for which a program keeps its launches
 
 
 def build(module: Module, *, threads: int | None, simulate: bool, weights: Mapping[str, np.ndarray]) -> CudaExecutable:
@@ -33,6 +35,7 @@ class CudaExecutable(Executable):
         self.kernels = self.layout.kernels
         self._takes = [(type.dtype, type.shape) for type in module.body.parameter_types]
         self._gives = [(type, type.nbytes) for type in module.body.output_types]
+        self._replays: dict[tuple[int, ...], Replay] = {}
         self._loaded: dict[int, Loaded] = {}
         self._lock, self._running = threading.RLock(), False  # there is one arena, so calls queue their work in turn
 
@@ -55,24 +58,12 @@ class CudaExecutable(Executable):
             literals[literal], address = address, address + aligned(literal.type.nbytes)
         return block, {each.results[0]: literals[each.attrs["value"]] for each in self.layout.constants}
 
-    @functools.cached_property
-    def _replay(self) -> Replay:
-        grids = [bound for kernel in self.kernels for bound in self.layout.grids_of(kernel.instruction)]
-        loaded = [(self._load(bound), bound) for bound in grids]
-        return Replay(self.device, loaded, self._fixed_roots(self._arena), self.layout.given)
-
-    def _fixed_roots(self, arena: Block) -> dict[int, int]:
-        return self._constants[1] | {root: arena.address + offset for root, offset in self.layout.offsets.items()}
-
     def _load(self, bound: Bound) -> Loaded:
         if id(bound) not in self._loaded:
             self._loaded[id(bound)] = self.device.load(bound.grid.source)
         return self._loaded[id(bound)]
 
-    def _launch(self, bound: Bound, addresses: list[int]) -> None:
-        self._load(bound)(addresses)
-
-    def run(self, *arrays: Any, seed: int | None = None, launcher: Launcher | None = None) -> tuple[Any, ...]:
+    def run(self, *arrays: Any, seed: int | None = None, load: Loader | None = None) -> tuple[Any, ...]:
         """If any argument is a `DeviceArray` the results are too, and the call returns before they are computed."""
         device, on_device = self.device, [each for each in arrays if isinstance(each, DeviceArray)]
         if on_device and self.simulate:
@@ -83,10 +74,7 @@ class CudaExecutable(Executable):
             outputs = [device.allocate(size) for _, size in self._gives]
             addresses = tuple([each.address for each in (*inputs, *outputs)])
             with self._lock:
-                if self.layout.only_launches and not launcher:
-                    self._replay.run(addresses)
-                else:
-                    self._walk(addresses, seed, launcher or self._launch)
+                self._call(addresses, seed, load)
         finally:
             device.end(streams)
         pairs = zip(self._gives, outputs, strict=True)
@@ -106,27 +94,42 @@ class CudaExecutable(Executable):
         upload(self.device, block.address, array)
         return DeviceArray(array.shape, array.dtype, block.address, block)
 
-    def _walk(self, addresses: tuple[int, ...], seed: int | None, launcher: Launcher) -> None:
-        if self.is_stale():
-            raise Error("a captured array has changed its type")
+    def _call(self, addresses: tuple[int, ...], seed: int | None, load: Loader | None) -> None:
         device, layout = self.device, self.layout
         # A callback may call this program again, and then that call needs an arena of its own.
         arena = device.allocate(layout.size) if self._running else self._arena
-        given = dict(zip(layout.given, addresses, strict=True))
-        call = Call(device, layout, self._fixed_roots(arena) | given, launcher, seed)
+        if layout.live and self.is_stale():
+            raise Error("a captured array has changed its type")
         for each in layout.live:
             array = self.weights[each.attrs["name"]] if each.op == "weight" else external_array(each)
-            upload(device, call.address(each.results[0]), array)
-        upload(device, call.roots[STATUS], np.zeros(layout.status_type.shape, np.int32))
-        was_running, self._running = self._running, True
+            upload(device, arena.address + layout.offsets[each.results[0]], array)
+        status = arena.address + layout.offsets[STATUS]
+        if layout.checking:
+            upload(device, status, np.zeros(layout.status_type.shape, np.int32))
+        if addresses in self._replays and not load:
+            self._replays[addresses].run()
+            return raise_if_failed(device, layout, status) if layout.checking else None
+        replay = self._walk(arena, addresses, seed, load or self._load)
+        if layout.repeats and replay.is_whole and not load:
+            if len(self._replays) >= MOST_REPLAYS:
+                del self._replays[next(iter(self._replays))]
+            self._replays[addresses] = replay
+
+    def _walk(self, arena: Block, addresses: tuple[int, ...], seed: int | None, load: Loader) -> Replay:
+        device, layout = self.device, self.layout
+        given = dict(zip(layout.given, addresses, strict=True))
+        roots = self._constants[1] | {root: arena.address + offset for root, offset in layout.offsets.items()} | given
+        call, was_running = Call(device, layout, roots, load, seed), self._running
+        self._running = True
         try:
             call.run(self.module.body)
         finally:
             self._running = was_running
-        call.raise_if_failed()
         call.bring_home({root: given[root] for root in layout.results})
+        raise_if_failed(device, layout, roots[STATUS])
         for each in (each for each in layout.live if each.op == "weight"):
             self.weights[each.attrs["name"]][...] = download(device, call.address(each.results[0]), each.types[0])
+        return call.replay
 
     def timed_call(self, *arrays: np.ndarray) -> Callable[[], Any]:
         """Its arguments are on the GPU already, and it waits for the results."""
@@ -143,10 +146,11 @@ class CudaExecutable(Executable):
         inputs, watches = self._on_gpu(arrays), {kernel: list[Callable[[], float]]() for kernel in self.kernels}
         self.run(*inputs)  # which compiles
 
-        def launch(bound: Bound, addresses: list[int]) -> None:
-            watches[bound.kernel].append(gpu().stopwatch(functools.partial(self._launch, bound, addresses)))
+        def watched(bound: Bound) -> Loaded:
+            kernel = self._load(bound)
+            return lambda arguments: watches[bound.kernel].append(gpu().stopwatch(lambda: kernel(arguments)))
 
-        self.run(*inputs, launcher=launch)
+        self.run(*inputs, load=watched)
         return [sum(seconds() for seconds in each) for each in watches.values()]
 
     @property

@@ -56,7 +56,7 @@ class LoadedKernel:
 
     def __call__(self, addresses: Sequence[int], stream: Any = LEGACY_STREAM) -> None:
         with self._lock:
-            self._arguments[:] = addresses
+            self._arguments[:] = list(addresses)
             self._launch(stream, ctypes.addressof(self._pointers), 0)
 
 
@@ -95,8 +95,9 @@ class Gpu(Device):
     def download(self, address: int, data: np.ndarray) -> None:
         self.driver.cuMemcpyDtoH(data.ctypes.data, address, data.size)
 
-    def copy(self, source: int, target: int, size: int) -> None:
-        self.driver.cuMemcpyDtoDAsync(target, source, size, LEGACY_STREAM)
+    def copy(self, arguments: Sequence[int], stream: Any = LEGACY_STREAM) -> None:
+        source, target, size = arguments
+        self.driver.cuMemcpyDtoDAsync(target, source, size, stream)
 
     def load(self, source: Source) -> LoadedKernel:
         return self._loaded(source)

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -24,7 +25,8 @@ from passlab.core.types import DType, tensor
 _SCALARS = ["boolean", "float32", "float64", *(f"{kind}int{bits}" for kind in ("", "u") for bits in (8, 16, 32, 64))]
 # Of the primitives that are not NumPy's ufuncs.
 _ARITIES = {"erf": 1, "erfc": 1, "sigmoid": 1, "scale2": 2, "truncate_divide": 2, "fma": 3, "where": 3}
-_I64 = np.dtype(np.int64)
+_I64, _I32 = np.dtype(np.int64), ir.IntType(32)
+_SHARED_SPACE = 3
 
 NAMES: dict[str, Any] = {"cuda": cuda, **{name: getattr(types, name) for name in _SCALARS}}
 
@@ -99,11 +101,30 @@ def _narrow_division(instruction: str) -> Callable[[Scalar, Scalar], Scalar]:
 
 
 def _pointer(context: Any, builder: Any, type: Any, buffer: Any, at: Any, count: int) -> tuple[Any, int]:
-    """To `count` elements of a parameter or a shared array, and its alignment."""
+    """To `count` elements of a parameter or a shared array, and its alignment.
+
+    Narrow elements move as whole words, since NVVM would take a vector of them apart and put it together again.
+    """
     data = context.make_array(type)(context, builder, buffer).data if isinstance(type, types.Array) else buffer
-    element = context.get_data_type(type.dtype)
-    whole = ir.VectorType(element, count) if count > 1 else element
-    return builder.bitcast(builder.gep(data, [at]), whole.as_pointer()), count * _dtype(type.dtype).itemsize
+    element, size = context.get_data_type(type.dtype), _dtype(type.dtype).itemsize
+    whole = ir.VectorType(_I32, count * size // 4) if size < 4 <= count * size else ir.VectorType(element, count)
+    whole = whole if whole.count > 1 else whole.element
+    return builder.bitcast(builder.gep(data, [at]), whole.as_pointer()), count * size
+
+
+def _parts(builder: Any, whole: Any) -> list[Any]:
+    if not isinstance(whole.type, ir.VectorType):
+        return [whole]
+    return [builder.extract_element(whole, _I32(lane)) for lane in range(whole.type.count)]
+
+
+def _joined(builder: Any, parts: Sequence[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    whole = ir.VectorType(parts[0].type, len(parts))(ir.Undefined)
+    for lane, value in enumerate(parts):
+        whole = builder.insert_element(whole, value, _I32(lane))
+    return whole
 
 
 def _define_load(name: str, count: int, is_guarded: bool) -> None:
@@ -113,18 +134,17 @@ def _define_load(name: str, count: int, is_guarded: bool) -> None:
         def generate(context: Any, builder: Any, buffer: Any, at: Any, ok: Any = None) -> Any:
             (pointer, alignment), start = _pointer(context, builder, type, buffer, at, count), builder.block
             with builder.if_then(ok) if is_guarded else nullcontext():
-                whole, end = builder.load(pointer, align=alignment), builder.block
-                lanes = (
-                    [builder.extract_element(whole, ir.IntType(32)(lane)) for lane in range(count)]
-                    if count > 1
-                    else [whole]
-                )
+                parts, end = _parts(builder, builder.load(pointer, align=alignment)), builder.block
             if is_guarded:
-                loaded, lanes = lanes, [builder.phi(each.type) for each in lanes]
-                for phi, value in zip(lanes, loaded, strict=True):
+                loaded, parts = parts, [builder.phi(each.type) for each in parts]
+                for phi, value in zip(parts, loaded, strict=True):
                     phi.add_incoming(value, end)
                     phi.add_incoming(value.type(None), start)
-            lanes = [context.data_model_manager[type.dtype].from_data(builder, each) for each in lanes]
+            if (packed := count // len(parts)) > 1:
+                lane = context.get_data_type(type.dtype)
+                shifts = range(0, packed * lane.width, lane.width)
+                parts = [builder.trunc(builder.lshr(word, _I32(shift)), lane) for word in parts for shift in shifts]
+            lanes = [context.data_model_manager[type.dtype].from_data(builder, each) for each in parts]
             return context.make_tuple(builder, result, lanes) if count > 1 else lanes[0]
 
         return result, generate
@@ -134,13 +154,12 @@ def _define_load(name: str, count: int, is_guarded: bool) -> None:
 
 def _store(context: Any, builder: Any, type: Any, buffer: Any, at: Any, lanes: Sequence[Any], ok: Any) -> Any:
     pointer, alignment = _pointer(context, builder, type, buffer, at, len(lanes))
-    whole, *others = lanes = [context.data_model_manager[type.dtype].as_data(builder, each) for each in lanes]
-    if others:
-        whole = ir.VectorType(whole.type, len(lanes))(ir.Undefined)
-        for lane, value in enumerate(lanes):
-            whole = builder.insert_element(whole, value, ir.IntType(32)(lane))
+    parts = [context.data_model_manager[type.dtype].as_data(builder, each) for each in lanes]
+    if (size := alignment // len(parts)) < 4 <= alignment:
+        shifted = [builder.shl(builder.zext(each, _I32), _I32(8 * size * n % 32)) for n, each in enumerate(parts)]
+        parts = [functools.reduce(builder.or_, shifted[n : n + 4 // size]) for n in range(0, len(parts), 4 // size)]
     with nullcontext() if ok is None else builder.if_then(ok):
-        builder.store(whole, pointer, align=alignment)
+        builder.store(_joined(builder, parts), pointer, align=alignment)
     return context.get_dummy_value()
 
 
@@ -155,11 +174,68 @@ def _define_store(name: str, count: int, is_guarded: bool) -> None:
     _define(name, 3 + is_guarded, typing)
 
 
+def _four(builder: Any, element: Any, text: str, constraints: str, operands: Sequence[Any]) -> list[Any]:
+    """The results of a PTX instruction that a warp runs together."""
+    kind = ir.FunctionType(ir.LiteralStructType([element] * 4), [each.type for each in operands])
+    results = builder.asm(kind, text, constraints, operands, side_effect=True)
+    return [builder.extract_value(results, each) for each in range(4)]
+
+
+def _define_load_matrices(name: str, modifier: str) -> None:
+    text, result = f"ldmatrix.sync.aligned.m8n8.x4{modifier}.shared.b16 {{$0, $1, $2, $3}}, [$4];", types.uint32
+
+    def typing(type: Any, _: Any) -> tuple[Any, Callable[..., Any]]:
+        def generate(context: Any, builder: Any, buffer: Any, at: Any) -> Any:
+            pointer, _ = _pointer(context, builder, type, buffer, at, 1)
+            address = builder.ptrtoint(builder.addrspacecast(pointer, ir.IntType(16).as_pointer(_SHARED_SPACE)), _I32)
+            words = _four(builder, _I32, text, "=r,=r,=r,=r,r,~{memory}", [address])
+            return context.make_tuple(builder, types.UniTuple(result, 4), words)
+
+        return types.UniTuple(result, 4), generate
+
+    _define(name, 2, typing)
+
+
+def _define_mma(name: str, kind: str, depth: int) -> None:
+    """With a depth of 8, two instructions do the work of one."""
+    result, words = types.UniTuple(types.float32, 4), 3 * depth // 8
+    groups = range(4), range(4, 4 + depth // 4), range(4 + depth // 4, 4 + words), range(4 + words, 8 + words)
+    registers = ", ".join("{" + ", ".join(f"${number}" for number in each) + "}" for each in groups)
+    text = f"mma.sync.aligned.m16n8k{depth}.row.col.f32.{kind}.{kind}.f32 {registers};"
+    constraints = ",".join(["=f"] * 4 + ["r"] * words + ["f"] * 4)
+
+    def generate(context: Any, builder: Any, a: Any, b: Any, c: Any, d: Any, e: Any, f: Any, *given: Any) -> Any:
+        sums = list(given)
+        for factors in [(a, b, c, d, e, f)] if depth == 16 else [(a, b, e), (c, d, f)]:
+            sums = _four(builder, ir.FloatType(), text, constraints, [*factors, *sums])
+        return context.make_tuple(builder, result, sums)
+
+    _define(name, 10, lambda *_: (result, generate))
+
+
 def _report(type: Any, _: Any) -> tuple[Any, Callable[..., Any]]:
     def generate(context: Any, builder: Any, status: Any, ok: Any) -> Any:
-        return _store(context, builder, type, status, ir.IntType(64)(0), [ir.IntType(32)(1)], builder.not_(ok))
+        return _store(context, builder, type, status, ir.IntType(64)(0), [_I32(1)], builder.not_(ok))
 
     return types.void, generate
+
+
+def _unroll(context: Any, builder: Any) -> Any:
+    """numba has no such hint. LLVM reads it from the branch that closes the loop, which is the next one."""
+    module = builder.module
+
+    def branch(target: Any) -> Any:
+        del builder.branch
+        hint = ir.values.MDValue(
+            module, [module.add_metadata(["llvm.loop.unroll.full"])], name=str(len(module.metadata))
+        )
+        hint.operands = (hint, *hint.operands)  # a loop's metadata names itself first
+        closing = builder.branch(target)
+        closing.set_metadata("llvm.loop", hint)
+        return closing
+
+    builder.branch = branch
+    return context.get_dummy_value()
 
 
 def _define_all() -> None:
@@ -174,6 +250,12 @@ def _define_all() -> None:
     _define_scalar("div32", 2, lambda *_: _I64, _narrow_division("udiv"))
     _define_scalar("mod32", 2, lambda *_: _I64, _narrow_division("urem"))
     _define("report", 2, _report)
+    _define("unroll", 0, lambda: (types.void, _unroll))
+    _define_load_matrices("load_matrices", "")
+    _define_load_matrices("load_matrices_transposed", ".trans")
+    _define_mma("mma_float16", "f16", 16)
+    _define_mma("mma_bfloat16", "bf16", 16)
+    _define_mma("mma_float16_in_halves", "f16", 8)  # for sm_75
     for count in (1, 2, 4, 8):
         for suffix in ("", "_if"):
             _define_load(f"load{count if count > 1 else ''}{suffix}", count, bool(suffix))

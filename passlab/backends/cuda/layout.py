@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from passlab.backends.cuda.kernels import Grid, Kernel, aligned
-from passlab.core.buffers import Buffers, arena_bytes, steps
+from passlab.core.buffers import IN, OUT, Buffers, arena_bytes, steps
 from passlab.core.ir import Instruction, Module
 from passlab.core.types import Type, tensor
 
@@ -44,8 +44,23 @@ class Layout:
         self.results = list(map(self.buffers.root, module.body.outputs))
         self.given = (*module.body.parameter_ids, *self.results)  # the roots whose memory each call brings
         self._bound = {id(kernel.instruction): self._bind(kernel) for kernel in self.kernels}
-        is_plain = all(each.op in NAMING or each.op in ("parameter", "launch") for each in every)
-        self.only_launches = is_plain and not self.live and not self.checking
+        self.repeats = self._repeats(every)
+
+    def _repeats(self, every: list[Instruction]) -> bool:
+        """Whether each call does the same work: the host has none of its own, and no input decides a branch."""
+        if any(each.op in ("invoke", "seed", "weight") for each in every):
+            return False
+        varying = {each.results[0] for each in every if each.op in ("parameter", "external")}
+        flows = [list(self.buffers.accesses(each)) for each in every if each.op in ("launch", "copy", "swap")]
+        tests = [each.args[0] for each in every if each.op == "cond"]
+        tests += [each.regions[0].outputs[0] for each in every if each.op == "while"]
+        known = 0
+        while tests and known < len(varying):
+            known = len(varying)
+            for flow in flows:
+                if any(root in varying for root, mode in flow if mode != OUT):
+                    varying.update(root for root, mode in flow if mode != IN)
+        return varying.isdisjoint(map(self.buffers.root, tests))
 
     def _reserve(self, size: int) -> int:
         self.size += aligned(size)

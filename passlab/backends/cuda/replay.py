@@ -1,42 +1,39 @@
-"""A program that is only launches needs no walk over its steps: each call makes the same ones."""
+"""The work that a call queued, which most programs repeat whenever their arrays are at the same addresses.
+
+A replay neither walks the program's steps nor waits for a loop's test.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 
-from passlab.backends.cuda.device import Device, Loaded
-from passlab.backends.cuda.layout import Bound
+from passlab.backends.cuda.device import Block, Device, Launch
 
 LEAST_LAUNCHES = 3  # of a graph; fewer are launched as quickly one by one
-GRAPH_AFTER = 3  # calls with the same addresses, since a graph takes time to make
-MOST_KNOWN = 16  # sets of addresses
+MOST_LAUNCHES = 50_000  # that are recorded
+GRAPH_AFTER = 2  # replays, since a graph takes time to make
 
 
 class Replay:
-    def __init__(
-        self, device: Device, grids: Sequence[tuple[Loaded, Bound]], fixed: Mapping[int, int], given: Sequence[int]
-    ) -> None:
-        """`fixed` has the address of each root but those that are `given`."""
-        self.device, self.roots, self.given = device, dict(fixed), given
-        self.launches = [(kernel, bound.places) for kernel, bound in grids]
-        self.calls: dict[tuple[int, ...], int] = {}
-        self.graphs: dict[tuple[int, ...], Callable[[], None]] = {}
+    def __init__(self, device: Device) -> None:
+        self.device, self.runs = device, 0
+        self.launches: list[Launch] = []
+        self.blocks: dict[tuple[int, int], Block] = {}  # which they use in passing
+        self.graph: Callable[[], None] | None = None
 
-    def run(self, addresses: tuple[int, ...]) -> None:
-        if addresses in self.graphs:
-            return self.graphs[addresses]()
-        roots = self.roots
-        roots.update(zip(self.given, addresses, strict=True))
-        launches = [(kernel, [roots[root] + offset for root, offset in places]) for kernel, places in self.launches]
-        for kernel, arguments in launches:
+    def record(self, launch: Launch) -> None:
+        if self.is_whole:
+            self.launches.append(launch)
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.launches) < MOST_LAUNCHES
+
+    def run(self) -> None:
+        self.runs += 1
+        if self.runs == GRAPH_AFTER and len(self.launches) >= LEAST_LAUNCHES:
+            self.graph = self.device.recorded(self.launches)
+        if self.graph:
+            return self.graph()
+        for kernel, arguments in self.launches:
             kernel(arguments)
-        if len(launches) >= LEAST_LAUNCHES and self._count(addresses) == GRAPH_AFTER:
-            self.graphs[addresses] = self.device.recorded(launches)
-
-    def _count(self, addresses: tuple[int, ...]) -> int:
-        self.calls[addresses] = count = self.calls.get(addresses, 0) + 1
-        if len(self.calls) > MOST_KNOWN:
-            oldest = next(iter(self.calls))
-            del self.calls[oldest]
-            self.graphs.pop(oldest, None)
-        return count

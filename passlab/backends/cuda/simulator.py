@@ -17,7 +17,7 @@ import numpy as np
 
 from passlab.backends.cuda.device import Block, Device, Loaded
 from passlab.backends.cuda.source import HEADER, Source
-from passlab.core import numerics
+from passlab.core import numerics, tensor_cores
 from passlab.core.errors import KernelFault
 from passlab.core.float_mode import standard_floats
 from passlab.core.lockstep import Memory, Wave, waves
@@ -46,7 +46,8 @@ class Simulator(Device):
     def download(self, address: int, data: np.ndarray) -> None:
         data[:] = memory_at(address, data.size)
 
-    def copy(self, source: int, target: int, size: int) -> None:
+    def copy(self, arguments: Sequence[int]) -> None:
+        source, target, size = arguments
         self.upload(target, memory_at(source, size))
 
     def load(self, source: Source) -> Loaded:
@@ -99,6 +100,12 @@ class _Threads:
         )
         self.variables = {**arithmetic(), **accesses(self.load, self.store), **memories}
         self.variables |= {"cuda": cuda, "report": self.report, "shuffle_xor": self.shuffle_xor}
+        self.variables |= {
+            "load_matrices": functools.partial(self.load_matrices, False),
+            "load_matrices_transposed": functools.partial(self.load_matrices, True),
+            "mma_float16": functools.partial(self.mma, DTYPES["f16"]),
+            "mma_bfloat16": functools.partial(self.mma, DTYPES["bf16"]),
+        }
 
     def run(self, statements: Sequence[Statement]) -> None:
         for self.statement in statements:
@@ -136,6 +143,12 @@ class _Threads:
 
     def shuffle_xor(self, value: Any, distance: int) -> np.ndarray:
         return self.wave.shuffle(value, distance, self.active)
+
+    def load_matrices(self, transposed: bool, memory: Memory, at: Any) -> Sequence[Any]:
+        return tensor_cores.load_matrices(self.wave, memory, at, transposed, self.active)
+
+    def mma(self, dtype: DType, *operands: Any) -> Sequence[Any]:
+        return tensor_cores.multiply_add(self.wave, operands, dtype, self.active)
 
     def report(self, status: Memory, ok: Any) -> None:
         status.flat[0] |= np.any(self.active & np.logical_not(ok))
@@ -185,6 +198,7 @@ def arithmetic() -> dict[str, Any]:
     return names | {
         "convert": lambda x, scalar: converted(np.asarray(x), dtype=scalar.dtype),
         "bitcast": lambda x, scalar: np.asarray(x).view(scalar.dtype),
+        "unroll": tuple,
         "flush": numerics.flush_denormals,
         "inside": lambda at, size: np.logical_and(at >= 0, at < size),
         "div32": lambda x, divisor: x % (1 << 32) // divisor,

@@ -219,8 +219,19 @@ class _Emitter:
         values = self.named(instruction.args[1 : 1 + instruction.attrs["count"]])
         self.line(self.access("store", instruction, values[0] if len(values) == 1 else f"({', '.join(values)})"))
 
+    def _ld_matrices(self, instruction: Instruction) -> None:
+        name = "load_matrices" + "_transposed" * instruction.attrs["transposed"]
+        at = self.index(instruction.attrs["at"], instruction)
+        self.define(instruction, f"{name}({self.names[instruction.args[0]]}, {at})")
+
+    def _mma(self, instruction: Instruction) -> None:
+        self.define(instruction, f"mma_{instruction.attrs['dtype'].name}({', '.join(self.named(instruction.args))})")
+
     def _barrier(self, instruction: Instruction) -> None:
         self.line("cuda.syncthreads()")
+
+    def _unroll(self, instruction: Instruction) -> None:
+        """`_for` writes it, as it must come last."""
 
     def _shuffle_xor(self, instruction: Instruction) -> None:
         self.define(instruction, f"shuffle_xor({self.names[instruction.args[0]]}, {instruction.attrs['distance']})")
@@ -238,6 +249,8 @@ class _Emitter:
         with self.block(f"for {self.variables[axis]} in range({loop.attrs['stop']}):"):
             self.region(body)
             self.assign(carried, self.named(body.outputs))
+            if any(each.op == "unroll" for each in body.body):
+                self.line("unroll()")
 
     def _if(self, branch: Instruction) -> None:
         condition = " & ".join([*self.named(branch.args), *self.guards(branch.attrs["guards"], branch)]) or "True"

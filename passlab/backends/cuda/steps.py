@@ -5,12 +5,13 @@ It waits for the device only where it must see a value: at a branch, a loop's te
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from passlab.backends.cuda.device import Device, as_bytes
+from passlab.backends.cuda.device import Block, Device, Loaded, as_bytes
 from passlab.backends.cuda.layout import NAMING, STATUS, Bound, Layout
+from passlab.backends.cuda.replay import Replay
 from passlab.core.buffers import OUT, Buffers
 from passlab.core.errors import UnsupportedError
 from passlab.core.evaluate import Machine
@@ -18,7 +19,7 @@ from passlab.core.ir import Instruction, Region
 from passlab.core.ops.buffers import run_invoke
 from passlab.core.types import Type
 
-Launcher = Callable[[Bound, list[int]], None]
+Loader = Callable[[Bound], Loaded]
 
 
 def upload(device: Device, address: int, array: np.ndarray) -> None:
@@ -33,14 +34,20 @@ def download(device: Device, address: int, type: Type) -> np.ndarray:
     return array
 
 
+def raise_if_failed(device: Device, layout: Layout, status: int) -> None:
+    """Wait for the flags of the index checks."""
+    flags = download(device, status, layout.status_type)
+    if flags.any():
+        raise layout.checking[flags.argmax()].failure()
+
+
 class Call:
-    def __init__(
-        self, device: Device, layout: Layout, roots: dict[int, int], launcher: Launcher, seed: int | None
-    ) -> None:
-        self.device, self.layout, self.roots, self.launcher, self.seed = device, layout, roots, launcher, seed
+    def __init__(self, device: Device, layout: Layout, roots: dict[int, int], load: Loader, seed: int | None) -> None:
+        self.device, self.layout, self.roots, self.load, self.seed = device, layout, roots, load, seed
         self.buffers: Buffers = layout.buffers
         self.is_unchecked = False  # whether a kernel that checks indices has run since the flags were read
         self.random: Machine | None = None
+        self.replay = Replay(device)
 
     def address(self, id: int) -> int:
         root, offset, _ = self.buffers.spans[id]
@@ -53,42 +60,52 @@ class Call:
                     raise UnsupportedError(f"the CUDA back end cannot run {step.op}, from {step.location}")
                 getattr(self, f"_{step.op}")(step)
 
-    def raise_if_failed(self) -> None:
-        if self.is_unchecked:
-            flags, self.is_unchecked = download(self.device, self.roots[STATUS], self.layout.status_type), False
-            if flags.any():
-                raise self.layout.checking[flags.argmax()].failure()
+    def _queue(self, kernel: Loaded, arguments: Sequence[int]) -> None:
+        kernel(arguments)
+        if self.layout.repeats:
+            self.replay.record((kernel, arguments))
 
-    def copy(self, source: int, target: int, size: int) -> None:
+    def _aside(self, size: int, number: int = -1) -> Block:
+        """Memory for a copy to pass through, which lives as long as the replay."""
+        if (size, number) not in self.replay.blocks:
+            self.replay.blocks[size, number] = self.device.allocate(size)
+        return self.replay.blocks[size, number]
+
+    def _move(self, source: int, target: int, size: int) -> None:
         if not size or source == target:
             return
         if abs(source - target) < size:
-            aside = self.device.allocate(size)
-            self.device.copy(source, aside.address, size)
+            aside = self._aside(size)
+            self._queue(self.device.copy, (source, aside.address, size))
             source = aside.address
-        self.device.copy(source, target, size)
+        self._queue(self.device.copy, (source, target, size))
 
     def bring_home(self, homes: dict[int, int]) -> None:
         """After a swap, a result may be in another's memory. So those that have moved are all set aside first."""
         sizes = {root: self.buffers.spans[root].bytes for root, home in homes.items() if self.roots[root] != home}
-        asides = {root: self.device.allocate(size) for root, size in sizes.items()}
+        asides = {root: self._aside(size, root) for root, size in sizes.items()}
         for root, size in sizes.items():
-            self.copy(self.roots[root], asides[root].address, size)
+            self._move(self.roots[root], asides[root].address, size)
         for root, size in sizes.items():
-            self.copy(asides[root].address, homes[root], size)
+            self._move(asides[root].address, homes[root], size)
+
+    def _raise_if_failed(self) -> None:
+        if self.is_unchecked:
+            self.is_unchecked = False
+            raise_if_failed(self.device, self.layout, self.roots[STATUS])
 
     def _read(self, id: int) -> np.ndarray:
-        self.raise_if_failed()
+        self._raise_if_failed()
         return download(self.device, self.address(id), self.layout.type_of(id))
 
     def _launch(self, launch: Instruction) -> None:
         for bound in self.layout.grids_of(launch):
             self.is_unchecked |= bound.grid.can_fail
-            self.launcher(bound, [self.roots[root] + offset for root, offset in bound.places])
+            self._queue(self.load(bound), [self.roots[root] + offset for root, offset in bound.places])
 
     def _copy(self, copy: Instruction) -> None:
         source, target = copy.args
-        self.copy(self.address(source), self.address(target), self.buffers.spans[source].bytes)
+        self._move(self.address(source), self.address(target), self.buffers.spans[source].bytes)
 
     def _swap(self, swap: Instruction) -> None:
         one, other = map(self.buffers.root, swap.args)
@@ -101,7 +118,7 @@ class Call:
 
     def _invoke(self, invoke: Instruction) -> None:
         arrays = list(map(self._read, invoke.args))
-        self.raise_if_failed()
+        self._raise_if_failed()
         run_invoke(*arrays, **invoke.attrs)
         for id, array, mode in zip(invoke.args, arrays, invoke.attrs["modes"], strict=True):
             if mode == OUT:

@@ -44,24 +44,28 @@ def has_gpu() -> bool:
     return why_no_gpu() is None
 
 
-def python_function(source: Source) -> tuple[Callable[..., None], Any]:
+def _python_function(source: Source, capability: tuple[int, int]) -> tuple[Callable[..., None], Any]:
     """The kernel for numba to compile, and its signature."""
-    names, types = {"__name__": __name__}, intrinsics().types
+    names: dict[str, Any] = {"__name__": __name__}
+    types = intrinsics().types
     exec(compile(str(source), f"<{source.name}>", "exec"), names)
+    if capability < (8, 0):
+        if "mma_bfloat16(" in source.function:
+            hint = 'pl.pipeline("cuda").configure("stage-products", tensor_cores=False)'
+            raise UnsupportedError(f"tensor cores take bfloat16 only from sm_80 on: compile with pipeline={hint}")
+        names["mma_float16"] = names["mma_float16_in_halves"]
     pointers = (types.CPointer(intrinsics().numba_type(each.type.dtype)) for each in source.parameters)
-    function: Any = names[source.name]
-    return function, types.void(*pointers)
+    return names[source.name], types.void(*pointers)
 
 
 @functools.lru_cache(maxsize=256)
 def ptx(source: Source, architecture: str) -> str:
     if not (found := re.fullmatch(r"sm_(\d+)(\d)", str(architecture))):
         raise Error(f"an architecture is written like 'sm_90', not {architecture!r}")
-    function, signature = python_function(source)
+    capability = int(found[1]), int(found[2])
+    function, signature = _python_function(source, capability)
     try:
-        text: str = intrinsics().cuda.compile_ptx(
-            function, signature, cc=(int(found[1]), int(found[2])), launch_bounds=source.threads
-        )[0]
+        text: str = intrinsics().cuda.compile_ptx(function, signature, cc=capability, launch_bounds=source.threads)[0]
     except Exception as error:
         raise Error(f"numba-cuda could not compile {source.name} for {architecture}: {error}") from error
     return text

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from passlab.core import tensor_cores
 from passlab.core.bounds import Guards
 from passlab.core.errors import KernelFault
 from passlab.core.index import Index, Ranges, as_variables
@@ -29,13 +30,28 @@ from passlab.core.lockstep import WARP, Memory, Wave, waves
 from passlab.core.op import OPS, define, require
 from passlab.core.ops import loops
 from passlab.core.ops.checks import check_buffer_use, check_int
-from passlab.core.types import Type, tensor
+from passlab.core.types import DType, Type, is_narrow_float, tensor
 
 if TYPE_CHECKING:
     from passlab.core.evaluate import Machine
 
 MAX_THREADS, MAX_BLOCKS, MAX_SHARED_BYTES, VECTOR_BYTES = 1024, (1 << 31) - 1, 48 << 10, 16
-_ALLOWED = {"shared", "ld", "st", "barrier", "shuffle_xor", "for", "if", "indices", "mask", "constant", "check"}
+_ACCESSES = ("ld", "st", "ld_matrices")
+_ALLOWED = {
+    *_ACCESSES,
+    "shared",
+    "barrier",
+    "shuffle_xor",
+    "mma",
+    "unroll",
+    "for",
+    "if",
+    "indices",
+    "mask",
+    "constant",
+    "check",
+}
+WORD, SUM = tensor(np.uint32), tensor(np.float32)
 
 
 def shared_bytes(region: Region) -> int:
@@ -51,7 +67,7 @@ def dynamic_operands(instruction: Instruction) -> tuple[int, ...]:
     """Those that its indices call `$0`, `$1` and so on."""
     if instruction.op == "st":
         return instruction.args[1 + instruction.attrs["count"] :]
-    return {"ld": instruction.args[1:], "if": ()}.get(instruction.op, instruction.args)
+    return {"ld": instruction.args[1:], "ld_matrices": (), "if": ()}.get(instruction.op, instruction.args)
 
 
 def _grid_type(*, regions: tuple[Region], blocks: int, threads: int) -> tuple[()]:
@@ -94,6 +110,17 @@ def _shuffle_type(value: Type, *, distance: int) -> Type:
     return value
 
 
+def _matrices_type(buffer: Type, *, at: Index, transposed: bool) -> tuple[Type, ...]:
+    require(is_narrow_float(buffer.dtype) and type(transposed) is bool, "it loads 16-bit floats, transposed or not")
+    return (WORD,) * 4
+
+
+def _mma_type(*operands: Type, dtype: DType) -> tuple[Type, ...]:
+    require(isinstance(dtype, np.dtype) and is_narrow_float(dtype), "its words hold pairs of f16 or bf16")
+    require(operands == (WORD,) * 6 + (SUM,) * 4, "it takes six u32 words and four f32 sums")
+    return (SUM,) * 4
+
+
 def _run_grid(machine: Machine, grid: Instruction) -> None:
     (region,), outer = grid.regions, (machine.axes, machine.active)
     written = stored_to(region)
@@ -133,6 +160,11 @@ def _run_st(machine: Machine, wave: Wave, memories: dict[int, Memory], access: I
     wave.store(memories[access.args[0]], at, operands[1:end], active)
 
 
+def _run_ld_matrices(machine: Machine, wave: Wave, memories: dict[int, Memory], access: Instruction, _: Any) -> Any:
+    memory, at = memories[access.args[0]], access.attrs["at"].evaluate(machine.axes)
+    return tensor_cores.load_matrices(wave, memory, at, access.attrs["transposed"], machine.active)
+
+
 def _run_shared(machine: Machine, wave: Wave, memories: dict[int, Memory], shared: Instruction) -> np.ndarray:
     (id,) = shared.results
     memories[id] = wave.shared(f"the shared %{id}", shared.types[0])
@@ -165,11 +197,26 @@ _define(
     "Waits for every thread of the block, which then see each other's stores.",
     effect=True,
 )
+_define("unroll", tuple, lambda *_: None, "Asks NVVM to write out every turn of the loop round it.", effect=True)
 _define(
     "shuffle_xor",
     _shuffle_type,
     lambda machine, wave, _, shuffle, value: wave.shuffle(value, shuffle.attrs["distance"], machine.active),
     "The operand of the thread of this warp whose number is this one's xor `distance`.",
+)
+_define(
+    "ld_matrices",
+    _matrices_type,
+    _run_ld_matrices,
+    "Four 8 by 8 matrices from shared memory, spread over a warp. Each thread gives the address of one row.",
+)
+_define(
+    "mma",
+    _mma_type,
+    lambda machine, wave, _, mma, *operands: tensor_cores.multiply_add(
+        wave, operands, mma.attrs["dtype"], machine.active
+    ),
+    "A warp multiplies 16 by 16 with 16 by 8 narrow floats on a tensor core, and adds the result to its sums.",
 )
 
 
@@ -184,6 +231,8 @@ def check_grids(region: Region, read_only: Collection[int]) -> None:
             ranges = {"block": each.attrs["blocks"], "thread": each.attrs["threads"]}
             require(stored_to(program).isdisjoint(read_only), "a kernel cannot write to its input")
             _check_program(program, ranges, buffers | shared)
+            matrices = {inner.args[0] for inner in program.walk() if inner.op == "ld_matrices"}
+            require(matrices <= shared, "ld_matrices reads shared memory only")
 
 
 def _check_program(region: Region, ranges: Ranges, buffers: set[int]) -> None:
@@ -191,7 +240,7 @@ def _check_program(region: Region, ranges: Ranges, buffers: set[int]) -> None:
     for instruction in region.body:
         op, attrs = instruction.op, instruction.attrs
         require(op in _ALLOWED or OPS[op].elementwise, f"{op} cannot be in a grid")
-        check_buffer_use(instruction, buffers, is_access=op in ("ld", "st"))
+        check_buffer_use(instruction, buffers, is_access=op in _ACCESSES)
         if op == "shared":
             require(instruction.results[0] in buffers, "shared memory cannot be in a loop or a branch")
         else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from passlab.core import Instruction, tensor
@@ -22,6 +22,27 @@ class Address(NamedTuple):
     dynamic: tuple[Tile, ...] = ()
 
 
+def aligned_run(access: Instruction, sizes: Mapping[str, int]) -> int:
+    """How many neighbouring points of these axes one wide access can serve."""
+    at, guards, names = access.attrs["at"], access.attrs["guards"], list(sizes)
+    joined, length = [], 1
+    while names and at.stride(names[-1]) == length and not (joined and guards):  # it goes on where the last one ends
+        joined.append(names.pop())
+        length *= sizes[joined[-1]]
+    run = math.gcd(8, length)
+    for index, size in [(at, 0), *(guard for guard in guards if not guard[0].variables.isdisjoint(joined))]:
+        others = (factor for atom, factor in index.terms.items() if atom not in joined)
+        run = math.gcd(run, size, index.constant, *others) if joined and index.stride(joined[0]) == 1 else 1
+    return run
+
+
+def _shared_by_neighbours(guard: Guard) -> Guard:
+    """`4*i + 1 < 12` is `i < 3`, as it is for the other points of its vector."""
+    index, size = guard
+    step = math.gcd(8, size, *index.terms.values())
+    return Index({atom: factor // step for atom, factor in index.terms.items()}, index.constant // step), size // step
+
+
 class Memory:
     def __init__(self, b: Builder, ranges: dict[str, int], offsets: dict[int, int], written: Collection[int]) -> None:
         self.b, self.ranges = b, ranges
@@ -31,7 +52,8 @@ class Memory:
         self.scratch: list[Instruction] = []
 
     def needed(self, guards: Iterable[Guard]) -> Guards:
-        return Facts(self.ranges).unproved((index.simplified(self.ranges), size) for index, size in guards)
+        simple = (_shared_by_neighbours((index.simplified(self.ranges), size)) for index, size in guards)
+        return Facts(self.ranges).unproved(simple)
 
     def shared(self, dtype: DType, size: int) -> Tile:
         (id,) = self.b.add("shared", (), [tensor(dtype, (size,))], {}, depth=0)

@@ -18,7 +18,8 @@ from passlab.passes.loops.analysis import Analysis
 from passlab.passes.loops.axis_order import in_memory_order
 
 BLOCK = 256  # threads, unless there is a reason for another number
-ENOUGH_THREADS = 1 << 17  # to hide the latency of memory on about a hundred multiprocessors
+MULTIPROCESSORS = 132  # an H100's. Schedules do not ask the GPU, so that a sum has the same order on each.
+ENOUGH_THREADS = 1 << 17  # for those to hide the latency of memory
 SECTOR = 32  # bytes; memory moves no less than this
 
 
@@ -32,6 +33,7 @@ class Spread(NamedTuple):
     height: int = 0
     width: int = 0
     depth: int = 0
+    tensor: int = 0  # if 1, the product is for the tensor cores
 
     @staticmethod
     def of(nest: Instruction) -> Spread:

@@ -15,6 +15,7 @@ from collections import Counter
 from passlab.core import Instruction, Module
 from passlab.core.ops.kernel import NESTS
 from passlab.core.ops.threads import VECTOR_BYTES
+from passlab.passes.cuda.memory import aligned_run
 from passlab.passes.cuda.spread import ENOUGH_THREADS, Spread, inner_nests, is_free, schedule_grids, statements_run
 from passlab.passes.kernel.nests import Access, accesses, body_of, points, with_body
 from passlab.passes.loops.analysis import Analysis, is_scan
@@ -89,7 +90,7 @@ def _vector(nest: Instruction, analysis: Analysis) -> int:
     widest = 2
     for access in accesses([nest], {}):
         if axis in access.at.variables | analysis.axes_of(access.instruction.args[1 + access.writes :]):
-            widths[math.gcd(length, _run(access, axis))] += math.prod(access.ranges.values())
+            widths[math.gcd(length, _run(access, axis, length))] += math.prod(access.ranges.values())
             widest = max(widest, analysis.types[access.buffer].dtype.itemsize)
     for width in (8, 4, 2):
         fitting = sum(count for aligned, count in widths.items() if aligned >= width)
@@ -98,12 +99,9 @@ def _vector(nest: Instruction, analysis: Analysis) -> int:
     return 1
 
 
-def _run(access: Access, axis: str) -> int:
+def _run(access: Access, axis: str, length: int) -> int:
     """How many neighbouring points one wide access could serve."""
-    stride, guards = access.at.stride(axis), access.instruction.attrs["guards"]
     others = [factor for atom, factor in access.at.terms.items() if atom != axis]
-    if stride in (1, 2) and 1 in others and access.at.is_affine:
+    if access.at.stride(axis) in (1, 2) and 1 in others and access.at.is_affine:
         return WINDOWS
-    if stride != 1 or any(axis in index.variables for index, _ in guards):
-        return 1
-    return math.gcd(8, access.at.constant, *others)
+    return aligned_run(access.instruction, {axis: length})

@@ -4,7 +4,8 @@
 
 Folding runs the evaluator in the program's own floating-point mode, so the bits are those that the kernel would give.
 A splat or a broadcast stays compact, and a large result is kept as a recipe until the program is built. A result
-past `max_bytes` is folded only if it has no more elements than its operands store.
+past `max_bytes` is folded only if it has no more elements than its operands store. With `keep_narrow`, as for
+CUDA, large 16-bit floats are not widened.
 
 A node is folded where it stands, so no work leaves a branch or a loop that may not run. What has a side effect, is
 random or reads mutable state is never folded, and neither is what would raise an error: that belongs to the run.
@@ -24,6 +25,7 @@ from passlab.core.literal import Recipe
 from passlab.core.numerics import is_inexact
 from passlab.core.op import OPS
 from passlab.core.rewrite import until_unchanged
+from passlab.core.types import is_narrow_float
 from passlab.passes.graph.patterns import beneath, made_by
 from passlab.passes.regions import holds_graph
 
@@ -38,13 +40,13 @@ NEVER = {
 }
 
 
-def fold_constants(module: Module, *, max_bytes: int = 1 << 20) -> Module:
+def fold_constants(module: Module, *, max_bytes: int = 1 << 20, keep_narrow: bool = False) -> Module:
     # The nodes of a branch that is taken out of its `cond` get their turn in a further sweep.
-    sweep = functools.partial(_sweep, max_bytes=max_bytes)
+    sweep = functools.partial(_sweep, max_bytes=max_bytes, keep_narrow=keep_narrow)
     return until_unchanged(sweep, module) if "cond" in module.body.ops else sweep(module)
 
 
-def _check_options(max_bytes: int = 0) -> None:
+def _check_options(max_bytes: int = 0, **_: bool) -> None:
     if type(max_bytes) is not int or max_bytes < 0:
         raise Error(f"max_bytes must be a number of bytes, not {max_bytes!r}")
 
@@ -52,19 +54,29 @@ def _check_options(max_bytes: int = 0) -> None:
 vars(fold_constants)["check_options"] = _check_options
 
 
-def _sweep(module: Module, max_bytes: int) -> Module:
+def _sweep(module: Module, max_bytes: int, keep_narrow: bool) -> Module:
     with Rebuilder(module) as rebuilder:
         for node in rebuilder.nodes(enter=holds_graph):
             if node.op == "cond" and (known := node.operands[0].constant) is not None:
                 taken = rebuilder.inline(node.regions[0 if known else 1], node.operands[1:])
                 rebuilder.replace(node, taken, "take_known_branch")
             elif node.op not in KNOWN and all(_is_known(rebuilder, arg) for arg in node.instruction.args):
+                if keep_narrow and _widens_weights(node):
+                    rebuilder.decline(node, "it would double the size of the weights", "fold")
+                    continue
                 answer = fold(node, max_bytes, module.flush_denormals)
                 if isinstance(answer, Decline):
                     rebuilder.decline(node, answer.reason, "fold")
                 else:
                     rebuilder.replace(node, answer, "fold", kind=_kind(node.instruction), function=fold)
     return rebuilder.finish()
+
+
+def _widens_weights(node: Node) -> bool:
+    if node.op != "convert" or not is_narrow_float(node.operands[0].dtype):
+        return False
+    stored = _compact(node.operands[0]).type
+    return stored.nbytes > LAZY_BYTES and node.results[0].dtype.itemsize > stored.dtype.itemsize
 
 
 def _is_known(rebuilder: Rebuilder, id: int) -> bool:

@@ -4,7 +4,7 @@
 
 Only a fusion's result reaches memory. Views such as transposes and slices become index arithmetic, and cheap work
 is repeated in each fusion that needs it. A value that stays in memory is declined, with the reason; `merge-kernels`
-may yet put it in the same loop as its users.
+may yet put it in the same loop as its users. With `keep_narrow`, as for CUDA, each user widens 16-bit floats.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from passlab.passes.regions import holds_graph
 from .placement import Placement, is_splat, place
 
 
-def fuse(module: Module) -> Module:
-    placement = place(module)
+def fuse(module: Module, *, keep_narrow: bool = False) -> Module:
+    placement = place(module, keep_narrow)
     order = {id: position for position, id in enumerate(module.definitions)}
     with Rebuilder(module) as rebuilder:
         # A kept value is protected from being fused into its users, not from ending a fusion.

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from passlab.core.ir import Instruction, Module, Region
 from passlab.core.op import OPS
+from passlab.core.types import Type, is_narrow_float
 from passlab.passes.regions import regions
 
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice", "windows", "pad", "dynamic_slice", "iota"})
@@ -64,15 +65,16 @@ def is_fusible(instruction: Instruction) -> bool:
     return instruction.op in FUSIBLE or OPS[instruction.op].elementwise or is_splat(instruction)
 
 
-def place(module: Module) -> Placement:
+def place(module: Module, keep_narrow: bool) -> Placement:
     placement = Placement()
     for region in regions(module.body):
-        _Placer(module, region, placement).run()
+        _Placer(module, region, placement, keep_narrow).run()
     return placement
 
 
 class _Placer:
-    def __init__(self, module: Module, region: Region, placement: Placement) -> None:
+    def __init__(self, module: Module, region: Region, placement: Placement, keep_narrow: bool) -> None:
+        self.keep_narrow = keep_narrow
         self.region, self.definitions, self.placement = region, module.definitions, placement
         self.in_memory = dict.fromkeys(module.keep, "the option keep= protects it")
         self.in_memory.update(dict.fromkeys(region.outputs, "it is an output"))
@@ -82,9 +84,12 @@ class _Placer:
         self.with_loop: dict[tuple[int, int], str] = {}  # the long loop that each root and part has taken in
         self.costs = self._estimate_costs()
 
-    def shape(self, id: int) -> tuple[int, ...]:
+    def type(self, id: int) -> Type:
         producer = self.definitions[id]
-        return producer.types[producer.results.index(id)].shape
+        return producer.types[producer.results.index(id)]
+
+    def shape(self, id: int) -> tuple[int, ...]:
+        return self.type(id).shape
 
     def _estimate_costs(self) -> dict[int, float]:
         """What one element of each value costs, with all that would be inlined into it."""
@@ -149,7 +154,9 @@ class _Placer:
             return None
         if max(read.depth for read in reads.values()) >= MAX_DEPTH or len(reads) > MAX_DEPTH:
             return "its kernels would grow too large"
-        if op in VIEWS:
+        if op in VIEWS or (
+            self.keep_narrow and op == "convert" and is_narrow_float(self.type(instruction.args[0]).dtype)
+        ):
             return None
         repeats = sum(read.elements for read in reads.values()) / max(size, 1)
         if op in LOOPS:
