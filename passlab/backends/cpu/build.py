@@ -21,6 +21,7 @@ from passlab.backends.cpu.runtime.layout import Fetch, Test
 from passlab.backends.cpu.runtime.library import runtime
 from passlab.backends.cpu.runtime.plan import NativeProgram, PlanBuilder
 from passlab.backends.executable import Executable, external_array
+from passlab.core.buffers import steps
 from passlab.core.errors import Error
 from passlab.core.ir import Instruction, Location, Module
 from passlab.core.memory import check_memory
@@ -58,9 +59,10 @@ class CpuCode:
     def __init__(self, module: Module, target: Target | None = None, linker: jit.Linker | None = None) -> None:
         self.target = target or cpu_target()
         emitted: dict[object, KernelCode] = {}  # a model's layers repeat
+        is_alone = sum(each.op == "launch" for each in steps(module.body)) == 1
 
         def emit_once(launch: Instruction) -> KernelCode:
-            key = launch.regions[0].structure()
+            key = None if is_alone else launch.regions[0].structure()
             if key not in emitted:
                 emitted[key] = emit_kernel(launch, module, self.target)
                 if linker:
@@ -95,11 +97,8 @@ class CpuExecutable(Executable, CpuCode):
     def _load(self, linker: jit.Linker, threads: int, weights: Mapping[str, np.ndarray]) -> NativeProgram:
         program, module, body = self.program, self.module, self.module.body
         codes = [launch.code for launch in program.launches]
-        threads = (
-            threads
-            if program.parallel or any(each.size >= LEAST_SHARED_ELEMENTS for each in body.parameter_types)
-            else 1
-        )
+        may_copy_inputs = any(each.size >= LEAST_SHARED_ELEMENTS for each in body.parameter_types)
+        threads = threads if program.parallel or may_copy_inputs else 1
         arena = program.arena_bytes + max((code.shared_bytes for code in codes), default=0)
         scratch = max((code.scratch_bytes for code in codes), default=0)
         results = sum(each.nbytes for each in body.output_types)

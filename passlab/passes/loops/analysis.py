@@ -61,14 +61,14 @@ class Analysis:
                 self._guards[id(statement)] = Facts(ranges).needed(attrs["at"], size, attrs["guards"])
 
     def axes_of(self, ids: Iterable[int]) -> AxisSet:
-        return NO_AXES.union(*[self.varies[id] for id in ids])
+        return NO_AXES.union(*map(self.varies.__getitem__, ids))
 
     def touched(self, statement: Instruction) -> AxisSet:
         """The axes along which a statement's operands or indices change."""
         axes = self.axes_of(statement.args)
         if statement.op == "running":
             return axes | {statement.attrs["axis"]}
-        if OPS[statement.op].elementwise:
+        if "at" not in statement.attrs and "guards" not in statement.attrs:
             return axes
         return axes.union(name for index in indices_of(statement) for name in index.variables if name[0] != "$")
 

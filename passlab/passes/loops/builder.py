@@ -119,12 +119,9 @@ class Builder:
         return self.pure("shuffle", [tile], tile.dtype, tile.lanes, {"picks": tuple(picks)})
 
     def transpose(self, tile: Tile, lanes: Lanes) -> Tile:
-        permutation = tuple(map(tile.lanes.index, lanes))
-        return (
-            tile
-            if lanes == tile.lanes
-            else self.pure("transpose", [tile], tile.dtype, lanes, {"permutation": permutation})
-        )
+        if lanes == tile.lanes:
+            return tile
+        return self.pure("transpose", [tile], tile.dtype, lanes, {"permutation": tuple(map(tile.lanes.index, lanes))})
 
     def reduce(self, tile: Tile, combiner: Combiner, kept: Lanes) -> Tile:
         """Combine the lanes that are not in `kept`."""

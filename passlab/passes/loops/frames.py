@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from passlab.core.bounds import Facts, Guard
 from passlab.core.index import Index
@@ -16,12 +16,11 @@ from passlab.passes.loops.analysis import Analysis
 NO_VECTOR = ("_", 1)  # the last lane of a tile of scalars
 
 
-@dataclass(frozen=True)
-class Frame:
-    facts: Facts = field(default_factory=lambda: Facts({}))
-    values: Mapping[str, Index] = field(default_factory=dict)  # each axis, in loop variables and lanes
-    lanes: Mapping[str, Lanes] = field(default_factory=dict)  # of each tiled axis; the very last is the vector's
-    ragged: Mapping[str, Guard] = field(default_factory=dict)  # for axes whose last lanes have no point
+class Frame(NamedTuple):
+    facts: Facts = Facts({})
+    values: Mapping[str, Index] = {}  # each axis, in loop variables and lanes
+    lanes: Mapping[str, Lanes] = {}  # of each tiled axis; the very last is the vector's
+    ragged: Mapping[str, Guard] = {}  # for axes whose last lanes have no point
     at_border: bool = False
 
     @property
@@ -36,23 +35,22 @@ class Frame:
     def live(self, axes: Collection[str]) -> Guards:
         return tuple(guard for axis, guard in self.ragged.items() if axis in axes)
 
-    def index(self, index: Index) -> Index:
+    def placed(self, index: Index) -> Index:
         return index.substitute(self.values, self.facts.ranges)
 
     def guards(self, guards: Guards) -> Guards:
-        return self.facts.unproved((self.index(index), size) for index, size in guards)
+        return self.facts.unproved((self.placed(index), size) for index, size in guards)
 
     def knowing(self, facts: Facts) -> Frame:
-        return replace(self, facts=facts)
+        return self._replace(facts=facts)
 
     def at(self, axis: str, first: Index, lanes: Lanes = (), points: int = 1) -> Frame:
         """With the axis at `points` points from `first`, in these lanes."""
         if not lanes:
-            return replace(self, values={**self.values, axis: first})
+            return self._replace(values={**self.values, axis: first})
         sizes = [size for _, size in lanes]
         offset = Index({name: math.prod(sizes[at + 1 :]) for at, (name, _) in enumerate(lanes)})
-        return replace(
-            self,
+        return self._replace(
             facts=self.facts.over(lanes),
             values={**self.values, axis: first + offset},
             lanes={**self.lanes, axis: lanes},
@@ -62,7 +60,7 @@ class Frame:
     def ordered_as(self, axes: Collection[str]) -> Frame:
         """With the lanes of these axes last, and in this order."""
         outer = {axis: lanes for axis, lanes in self.lanes.items() if axis not in axes}
-        return replace(self, lanes=outer | {axis: self.lanes[axis] for axis in axes if axis in self.lanes})
+        return self._replace(lanes=outer | {axis: self.lanes[axis] for axis in axes if axis in self.lanes})
 
 
 def interior(statements: Collection[Instruction], frame: Frame, analysis: Analysis, *, costly: bool) -> Guards:

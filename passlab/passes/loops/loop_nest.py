@@ -148,7 +148,7 @@ class LoopNest:
             return None
         self.lowering.index_dtypes[id] = dtype
         first = source.attrs["at"].substitute({name: Index() for name, _ in axes})
-        return self.b.indices(self.outer.index(first), self.outer.layout(first.variables), dtype)
+        return self.b.indices(self.outer.placed(first), self.outer.layout(first.variables), dtype)
 
     def _blocks(self) -> dict[str, list[int]]:
         """For each axis, the lengths of the nested blocks that each start their sum afresh, outermost first."""

@@ -12,11 +12,11 @@ loop does not change is computed before it. A nest with no schedule becomes plai
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from passlab.core import Graph, Instruction, Module, Rebuilder, Region, tensor
+from passlab.core.buffers import steps
 from passlab.core.combiners import COMBINERS
 from passlab.core.index import Index
 from passlab.core.op import OPS
@@ -35,11 +35,12 @@ def lower_loops(module: Module) -> Module:
     if "launch" not in module.body.ops:
         return module
     twins: dict[object, tuple[Region, Region]] = {}  # a model's layers repeat: each kind before lowering, and after
+    is_alone = sum(each.op == "launch" for each in steps(module.body)) == 1
     with Rebuilder(module) as rebuilder:
         for node in rebuilder.nodes("launch"):
             (region,) = node.regions
             if not is_lowered(region) and region.ops - {"constant", "scratch"}:
-                key = region.structure()
+                key = None if is_alone else region.structure()
                 loops = _like(region, *twins[key], rebuilder) if key in twins else _lowered(region, rebuilder)
                 twins.setdefault(key, (region, loops))
                 lowered = rebuilder.append(node.instruction._replace(regions=(loops,)))
@@ -90,7 +91,7 @@ class Lowering:
                 )
                 continue
             if guards := self._interior(body, position, frame):
-                inside, border = frame.knowing(frame.facts.given(guards)), replace(frame, at_border=True)
+                inside, border = frame.knowing(frame.facts.given(guards)), frame._replace(at_border=True)
                 return self._either(guards, body[position:], inside, border, then)
             if op in ("stage", "contract"):
                 self.nests.append((self.b.depth, written_by(statement)))
@@ -110,7 +111,7 @@ class Lowering:
     def _either(
         self, guards: Guards, rest: Sequence[Instruction], inside: Frame, border: Frame, then: Callable[[], State]
     ) -> State:
-        inside = replace(inside, at_border=any(not inside.facts.prove(*guard) for guard in guards))
+        inside = inside._replace(at_border=any(not inside.facts.prove(*guard) for guard in guards))
         return self.b.branch(
             guards, (), lambda: self.statements(rest, inside, then), lambda: self.statements(rest, border, then)
         )
@@ -121,7 +122,7 @@ class Lowering:
 
     def lower_index(self, statement: Instruction, frame: Frame) -> Tile:
         lanes, dtype = self._lanes(statement, frame), self.index_dtypes.get(statement.results[0], accumulators.INT64)
-        return self.b.indices(frame.index(statement.attrs["at"]), lanes, dtype, self._dynamic(statement.args, lanes))
+        return self.b.indices(frame.placed(statement.attrs["at"]), lanes, dtype, self._dynamic(statement.args, lanes))
 
     def lower_inside(self, statement: Instruction, frame: Frame) -> Tile:
         lanes = self._lanes(statement, frame)
@@ -137,7 +138,7 @@ class Lowering:
     def lower_prefetch(self, statement: Instruction, frame: Frame) -> None:
         """One hint for each cache line that a tile covers."""
         buffer, lanes = self.tiles[statement.args[0]], self._lanes(statement, frame)
-        at, line = frame.index(statement.attrs["at"]), CACHE_LINE // buffer.dtype.itemsize
+        at, line = frame.placed(statement.attrs["at"]), CACHE_LINE // buffer.dtype.itemsize
         first = at.substitute({name: Index() for name, _ in lanes})
         if (at - first).variables <= dict(lanes).keys():
             for lines in sorted(set(np.ravel((at - first).evaluate(lane_values(lanes)) // line).tolist())):
@@ -209,7 +210,7 @@ class Lowering:
     def _place(self, access: Instruction, dynamic: Sequence[int], frame: Frame) -> tuple[Index, Guards, Lanes]:
         """The address, the guards, and the lanes in the order that suits memory."""
         axes: AxisSet = self.analysis.touched(access)
-        at, lanes = frame.index(access.attrs["at"]), frame.layout(axes)
+        at, lanes = frame.placed(access.attrs["at"]), frame.layout(axes)
         if access.args[0] in self.copies:
             step, start = self.copies[access.args[0]]
             at = at * step + start

@@ -196,10 +196,8 @@ def _scalef(f: Function, x: Operand, n: Operand) -> Operand:
         picks = [lane % x.lanes for lane in range(lanes)]
         return f.shuffle(range(x.lanes), _scalef(f, f.shuffle(picks, x), f.shuffle(picks, n)))
     bits = 8 * lanes * x.dtype.itemsize
-    controls = [
-        constant(-1, unsigned(max(1, lanes // 8))),
-        *[constant(4, I32)] * (bits == 512),
-    ]  # all lanes, as rounded
+    all_lanes, current_rounding = constant(-1, unsigned(max(1, lanes // 8))), constant(4, I32)
+    controls = [all_lanes, current_rounding] if bits == 512 else [all_lanes]
     name = f"llvm.x86.avx512.mask.scalef.p{'s' if x.dtype == F32 else 'd'}.{bits}"
     return f.pure(x.dtype, lanes, f.call(name, x.type, x, n, x, *controls), x, n)
 

@@ -29,7 +29,7 @@ LEAST_POLLED_WORK = 1 << 32  # a kernel with less is over before Ctrl-C would se
 
 def emit_kernel(launch: Instruction, module: Module, target: Target | None = None) -> abi.KernelCode:
     """The LLVM function for a launch that `lower-loops` has been through."""
-    if any(type.dtype.kind == "c" for each in launch.regions[0].walk() for type in each.types):
+    if any(type.dtype.kind == "c" for type in launch.regions[0].types):
         raise UnsupportedError("a kernel cannot hold complex numbers: pass it their parts, as legalize-complex does")
     return Emitter(target or cpu_target(), module.flush_denormals).kernel(launch.regions[0])
 
@@ -177,10 +177,7 @@ class Emitter:
         with self.inside(loop, Operand("%index", I64)):
             self.body(loop.regions[0])
         self.f, self.memory = caller, "%shared"
-        lines, outer = (
-            task.blocks[0].lines,
-            caller.values | POINTERS,
-        )
+        lines, outer = task.blocks[0].lines, caller.values | POINTERS
         captured = [outer[name] for name in dict.fromkeys(re.findall(r"%\w+", "\n".join(lines))) if name in outer]
         layout = "{" + ", ".join(value.type for value in captured) + "}"
         closure, name = caller.fresh(POINTER), caller.name("task")

@@ -52,10 +52,10 @@ class Indexer:
         self.width = lanes_of(shape_of(lanes))
         self.count = math.prod(shape_of(lanes)[:-1])
         self.tiles: dict[str, Pieces] = {}
-        self.scalars = dict(variables) if dynamic else variables
+        self.scalars = dict(variables)
         for position, pieces in enumerate(dynamic):
             if len(pieces) == 1 and pieces[0].lanes == 1:
-                self.scalars[f"${position}"] = pieces[0]  # type: ignore[index]
+                self.scalars[f"${position}"] = pieces[0]
             else:
                 self.tiles[f"${position}"] = pieces
         self.lane_names = frozenset(name for name, _ in lanes)
@@ -66,9 +66,8 @@ class Indexer:
         irregular: dict[Atom, int] = {}
         for atom, factor in index.terms.items():
             names = {atom} if isinstance(atom, str) else atom.operand.variables
-            (base if names <= self.scalars.keys() else regular if names <= self.lane_names else irregular)[atom] = (
-                factor
-            )
+            part = base if names <= self.scalars.keys() else regular if names <= self.lane_names else irregular
+            part[atom] = factor
         return Parts(Index(base), _offsets(Index(regular, index.constant), self.lanes), Index(irregular))
 
     def scalar(self, index: Index) -> Operand:

@@ -109,12 +109,8 @@ def lane_step(
         partner = lane // (2 * gap) * (2 * gap) + (lane + gap) % (2 * gap)
         own, other = (load(items, start + v * width + at, *dynamic) for at in (lane, partner))
         keeps_greater = (index(lane) & gap != 0) ^ is_downwards(lane)
-        store(
-            items,
-            start + v * width + lane,
-            where(keeps_greater, greatest(own, other), least(own, other)),
-            *dynamic,
-        )
+        kept = where(keeps_greater, greatest(own, other), least(own, other))
+        store(items, start + v * width + lane, kept, *dynamic)
 
     v, lane = fresh_name("r", row.names), fresh_name("r", row.names)
     stage([(v, vectors), (lane, width)], point, tile=((v, 8 if vectors == 8 and row.values else 2), (lane, width)))
@@ -124,13 +120,8 @@ class Network:
     """Sorts `size` items from `start`."""
 
     def __init__(self, row: Row, items: Value, start: Index, size: int) -> None:
-        self.row, self.items, self.start, self.size, self.width = (
-            row,
-            items,
-            start,
-            size,
-            min(row.width(row.item), size // 8),
-        )
+        self.row, self.items, self.start, self.size = row, items, start, size
+        self.width = min(row.width(row.item), size // 8)
         self.vectors = size // self.width
         self.depth = self.vectors.bit_length() - 1
 

@@ -20,9 +20,8 @@ def _digit_bits(row: Row) -> int:
 
 def cycles(row: Row) -> float:
     passes = -(-8 * row.given.itemsize // _digit_bits(row))
-    return 3 * row.length + passes * (
-        (5 if 16 * row.length <= row.target.l2_bytes else 9) * row.length + (1 << _digit_bits(row))
-    ) / (1 + row.threaded)
+    per_item = 5 if 16 * row.length <= row.target.l2_bytes else 9
+    return 3 * row.length + passes * (per_item * row.length + (1 << _digit_bits(row))) / (1 + row.threaded)
 
 
 def build(row: Row) -> None:
