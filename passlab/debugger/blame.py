@@ -87,14 +87,14 @@ def blame(recording: Recording, checked: Check, progress: Progress) -> Blame | N
     if wrong is checked.source:
         return _blame_outside(recording.first, checked)
     if wrong is checked.native:
-        return _blame_unseen(recording, recording.steps, wrong, progress) or _blame_outside(recording.last, checked)
+        return _blame_unseen(recording, len(recording.steps), wrong, progress) or _blame_outside(
+            recording.last, checked
+        )
     at = next(at for at, each in enumerate(checked.steps) if each is wrong)
     step = recording.steps[at]
-    if step.required and not step.error and is_lowered(step.after.body):
-        # The evaluator sees the lowering itself go wrong, so a schedule of passlab's own only led it there.
-        earlier = [each for each in recording.steps[:at] if each.level == "buffer" or each.is_own]
-        if found := _blame_unseen(recording, earlier, wrong, progress):
-            return found
+    makes_loops = step.required and not step.error and is_lowered(step.after.body)
+    if makes_loops and (found := _blame_unseen(recording, at, wrong, progress)):
+        return found
     return _blame_step(step, wrong, progress)
 
 
@@ -113,12 +113,12 @@ def _blame_step(step: Step, wrong: StepCheck, progress: Progress) -> Blame:
     return _blame_among(step, suspects, wrong, lambda module, made: compare(run(), module, made)[0], progress)
 
 
-def _blame_unseen(recording: Recording, steps: Sequence[Step], wrong: StepCheck, progress: Progress) -> Blame | None:
-    """The schedule or the buffer rewrite without which the machine code is right, if there is one."""
-    if not (suspects := list(filter(is_unseen, steps))):
+def _blame_unseen(recording: Recording, end: int, wrong: StepCheck, progress: Progress) -> Blame | None:
+    """The schedule or the buffer rewrite, in the steps up to `end`, before which the machine code is right."""
+    if not (steps := list(filter(is_unseen, recording.steps[:end]))):
         return None
     trials = NativeTrials(recording, wrong.inputs, progress)
-    if not (broken := trials.first_to_break(suspects)):
+    if not (broken := trials.first_to_break(steps)):
         return None
     step, finding = broken
     wrong = StepCheck.of(step.name, finding, wrong.on, wrong.inputs)

@@ -7,6 +7,7 @@ are explicit. To place one, each snapshot is finished with the required passes a
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from passlab.core.errors import Error
@@ -43,18 +44,24 @@ class NativeTrials:
         graphs = [step.before for step in recording.steps if step.level == "graph"]
         self.run = evaluate(graphs[-1] if graphs else recording.module, inputs)
 
-    def finding(self, snapshot: Module) -> Finding:
+    def finding(self, snapshot: Module, threads: int | None = None) -> Finding:
+        options = replace(self.options, threads=threads or self.options.threads)
         if loop_work(snapshot.body) <= QUICK_LOOP_WORK:
             self.run = evaluate(snapshot, self.run.inputs, self.run)
         try:
-            lowered = finished(snapshot, self.options)
+            lowered = finished(snapshot, options)
         except Error as error:
             return Finding("unchecked", problem=str(error))
-        return worst_finding(check_native(lowered, [self.run] * REPEATS, self.options, self.progress))
+        return worst_finding(check_native(lowered, [self.run] * REPEATS, options, self.progress))
 
     def first_to_break(self, steps: list[Step]) -> tuple[Step, Finding] | None:
-        """The first of these after which the code is wrong, unless it was so before that step too."""
+        """The first of these after which the code is wrong, unless the fault lies elsewhere."""
         for step in steps:
             if (finding := self.finding(step.after)).verdict == "wrong":
-                return None if self.finding(step.before).verdict == "wrong" else (step, finding)
+                is_cause = not self._only_exposes(step) and self.finding(step.before).verdict != "wrong"
+                return (step, finding) if is_cause else None
         return None
+
+    def _only_exposes(self, step: Step) -> bool:
+        """A stock schedule is the way to most of the back end's code, so it answers only for races."""
+        return step.level != "buffer" and not step.is_own and self.finding(step.after, threads=1).verdict == "wrong"

@@ -75,7 +75,8 @@ class Answers:
         effects = []
         for rewrite in step.rewrites[page * EFFECTS_A_PAGE : (page + 1) * EFFECTS_A_PAGE]:
             old = (rewrite.node.instruction,)
-            is_choice = not rewrite.new and not rewrite.replacements and key_of(*old) in present
+            stays = key_of(*old) in present or not snapshot.module.definitions.keys().isdisjoint(ids_in(*old))
+            is_choice = stays and not rewrite.new and not rewrite.replacements
             effects.append([listing(old), listing(old if is_choice else rewrite.new)])
         return effects
 

@@ -1,4 +1,5 @@
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -133,16 +134,37 @@ def test_a_buffer_rewrite_that_only_loops_show_to_be_wrong_is_blamed(monkeypatch
     assert found.location.line == mirrored.__code__.co_firstlineno + 2
 
 
-def test_a_schedule_that_the_back_end_gets_wrong_is_blamed_and_reduced(monkeypatch):
+def test_a_users_schedule_is_blamed_where_a_stock_one_only_exposes_the_emitter(monkeypatch):
+    @pl.rule("stage", kind="exact")
+    def by_eight(node):
+        return changed(node, tile=((node.attrs["axes"][-1][0], 8),))
+
     def wrong_in_vectors(each):
         return each._replace(op="add") if each.op == "subtract" and each.types[0].shape else each
 
+    def program(x, y):
+        return x * 2, x[:10] - y[:10]
+
     edit_the_emitted_kernels(monkeypatch, wrong_in_vectors)
-    recording = pl.debug(lambda x, y: (np.abs(x).sum(axis=0), x - y), X, X[::-1])
+    assert pl.debug(program, X, X[::-1]).blame().step.name == "native"
+    recording = pl.debug(program, X, X[::-1], pipeline=pl.pipeline("cpu").insert(by_eight, before="schedule"))
     found = recording.blame()
-    assert found.step.name == "schedule" and "subtract" in found.node.regions[0].ops
-    assert "not translated right" in found.message
-    assert recording.reduce(seconds=1).results["blame"].step.name == "schedule"
+    assert found.rule == "by_eight" and "subtract" in found.node.regions[0].ops
+    assert recording.reduce(seconds=1).results["blame"].rule == "by_eight"
+
+
+def test_a_race_is_blamed_on_the_schedule_that_asked_for_threads(monkeypatch):
+    def racing(lowered, *, threads, **options):
+        """A real race may be won every time."""
+        executable = real_build(lowered, threads=threads, **options)
+        if threads != 1 and "parallel" in str(lowered):
+            return SimpleNamespace(run=lambda *args, **kwargs: [each + 1 for each in executable.run(*args, **kwargs)])
+        return executable
+
+    real_build = build.build
+    monkeypatch.setattr(build, "build", racing)
+    found = pl.debug(lambda x, y: (x[0] * 2, np.exp(y)), X, np.ones(50_000, np.float32)).blame()
+    assert (found.rule, found.node.attrs["name"]) == ("schedule", "exp")
 
 
 def test_a_wrong_kernel_is_found_where_a_deep_programs_bound_excuses_anything(monkeypatch):

@@ -56,6 +56,7 @@ export function stepper(app, hasTabs) {
   app.watch(["step", "results", "edits"], () => {
     const { step, state, recording } = app;
     const checked = state.results.check?.steps[state.step];
+    const isBlamed = state.results.blame?.step === state.step; // perhaps for what only the machine code shows
     const canVary = hasTabs && app.isLive && recording.jobs.includes("vary") && state.step !== INPUT;
     const hasOptions = canVary && Object.keys(step.options).length > 0;
     const [first, ...rest] = step.help.split("\n\n");
@@ -64,7 +65,7 @@ export function stepper(app, hasTabs) {
       html("span.step-name", {}, step.name),
       state.step !== INPUT && recording.steps.length > 1 && html("code.muted", {}, `steps[${state.step}]`),
       step.rewrites.length > 0 && html("span.badge", {}, plural(step.rewrites.length, "rewrite")),
-      checked && verdictBadge(checked.verdict, checked.message),
+      checked && verdictBadge(isBlamed ? "wrong" : checked.verdict, checked.message),
     );
     const edit = button("Edit IR", () => app.set({ view: "edit" }), {
       title: "Change this pass's result, and go on from there",
