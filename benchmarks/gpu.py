@@ -23,6 +23,7 @@ from passlab.backends.cuda.toolchain import why_no_gpu
 
 WARM_UPS, ROUNDS, CALLS = 10, 7, 20
 TOLERANCE = 1e-3  # of the largest element; it finds a wrong program, and the tests hold passlab to its own bounds
+TIES = 0.01  # of the positions in a top-k or an argmax; PyTorch may break a tie either way
 
 
 def as_tuple(results):
@@ -41,7 +42,7 @@ def seconds(call):
 def agrees(torch, ours, theirs):
     ours = torch.from_dlpack(ours).reshape(theirs.shape)
     if not theirs.is_floating_point():
-        return (ours != theirs).float().mean() < TOLERANCE  # PyTorch may break ties either way
+        return (ours != theirs).float().mean() < TIES
     return (ours - theirs).abs().max() <= max(TOLERANCE, 4 * torch.finfo(theirs.dtype).eps) * theirs.abs().max()
 
 

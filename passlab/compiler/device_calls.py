@@ -11,7 +11,7 @@ from passlab.backends.cuda.arrays import DeviceArray
 from passlab.backends.cuda.borrowing import borrowed
 from passlab.compiler import calls
 from passlab.frontends.source import Arguments, Source
-from passlab.frontends.trees import flatten
+from passlab.frontends.trees import Tree, flatten
 
 if TYPE_CHECKING:
     from passlab.compiler.jitted import Specialisation
@@ -26,11 +26,20 @@ class DeviceCalls:
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         """The result, or `NotImplemented` if no argument is on a GPU."""
-        given, tree = flatten((args, kwargs))
+        leaves = list(map(borrowed, args))
+        flat = [(leaf.shape, leaf.dtype) for leaf in leaves if type(leaf) is DeviceArray]
+        if flat and len(flat) == len(args) and not kwargs:  # the usual call, which needs no tree
+            found, _ = self.known.get(key := (None, *flat), (None, None))
+            if found and not found.pinned and not found.is_stale():
+                return found.traced.result(found.executable.run(*map(leaves.__getitem__, found.traced.inputs)))
+            return self._call(key, leaves, flatten((tuple(leaves), kwargs))[1])
+        given, tree = flatten((tuple(leaves), kwargs))
         leaves = list(map(borrowed, given))
         if not any(isinstance(leaf, DeviceArray) for leaf in leaves):
             return NotImplemented
-        key = tree, *map(_signature, leaves)
+        return self._call((tree, *map(_signature, leaves)), leaves, tree)
+
+    def _call(self, key: Hashable, leaves: list[Any], tree: Tree) -> Any:
         found, _ = self.known.get(key, (None, None))
         if found is None or not _still_serves(found, leaves):
             copies = [leaf.copy_to_host() if isinstance(leaf, DeviceArray) else leaf for leaf in leaves]

@@ -41,7 +41,7 @@ def nodes(executable, op):
         (lambda x: x.sum(1), (4096, 5), [Spread(256), Spread(batch=5)]),
         (lambda x: x.sum(0), (64, 16384), [Spread(16, vector=4, team=16, columns=1), Spread(16, batch=4)]),
         (lambda x: x.T, (512, 512), [Spread(256, height=32, width=32)]),
-        (lambda x: x @ x, (2048, 2048), [Spread(256, height=128, width=128, depth=16), Spread()]),
+        (lambda x: x @ x, (2048, 2048), [Spread(128, height=128, width=64, depth=16), Spread()]),
     ],
 )
 def test_schedules(function, shape, expected):
@@ -118,7 +118,7 @@ def dropping(number):
 
 @pytest.mark.parametrize(
     ("name", "number"),
-    [("rows across warps", 1), ("columns", 0), ("transpose", 0), ("matmul", 0), ("matmul", 1), ("sort", 1)],
+    [("rows across warps", 1), ("columns", 0), ("transpose", 0), ("matmul", 0), ("tensor cores", 1), ("sort", 1)],
 )
 def test_a_missing_barrier_is_caught_and_blamed(name, number):
     function, *arrays = EXACT[name]

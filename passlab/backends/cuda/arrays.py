@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from passlab.backends.cuda import dlpack
-from passlab.backends.cuda.device import Device, as_bytes
+from passlab.backends.cuda.device import Block, Device, as_bytes
 from passlab.backends.cuda.driver import LEGACY_STREAM
 from passlab.backends.cuda.gpu import gpu
 from passlab.backends.cuda.pool import PooledBlock
 from passlab.backends.cuda.source import Parameter, Source
 from passlab.core.ops.threads import VECTOR_BYTES
-from passlab.core.types import DType, Shape, row_major_strides, tensor
+from passlab.core.types import DType, Shape, Type, row_major_strides, tensor
 
 COPYING_THREADS = 256
 
@@ -38,6 +38,10 @@ class DeviceArray:
         self.given_strides = strides  # in bytes; None if it is row-major
         self.stream = stream  # on which it may still be being written
         self.device_number = device_number  # where it is known
+
+    @staticmethod
+    def owning(type: Type, block: Block) -> DeviceArray:
+        return DeviceArray(type.shape, type.dtype, block.address, block)
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.dtype}{list(self.shape)}>"
@@ -95,7 +99,7 @@ class DeviceArray:
 
     def packed(self, device: Device) -> DeviceArray:
         """Itself if it is row-major and aligned, as kernels expect. Otherwise a copy that is, made on the GPU."""
-        if not self.size or (self.given_strides is None and self.address % VECTOR_BYTES == 0):
+        if (self.given_strides is None and self.address % VECTOR_BYTES == 0) or not self.size:
             return self
         axes = [(size, stride) for size, stride in zip(self.shape, self.strides, strict=True) if size > 1]
         word = math.gcd(8, self.dtype.itemsize, self.address, *(stride for _, stride in axes))

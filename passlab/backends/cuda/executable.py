@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -20,8 +21,10 @@ from passlab.backends.cuda.steps import Call, Loader, download, raise_if_failed,
 from passlab.backends.executable import Executable, external_array
 from passlab.core.errors import Error
 from passlab.core.ir import Module
+from passlab.core.types import Type, type_of
 
 MOST_REPLAYS = 16  # sets of addresses for which a program keeps its launches
+_address, _kind = operator.attrgetter("address"), operator.attrgetter("dtype", "shape")
 
 
 def build(module: Module, *, threads: int | None, simulate: bool, weights: Mapping[str, np.ndarray]) -> CudaExecutable:
@@ -33,8 +36,8 @@ class CudaExecutable(Executable):
         super().__init__(module)
         self.simulate, self.weights, self.layout = simulate, weights, Layout(module)
         self.kernels = self.layout.kernels
-        self._takes = [(type.dtype, type.shape) for type in module.body.parameter_types]
-        self._gives = [(type, type.nbytes) for type in module.body.output_types]
+        self._takes, self._gives = list(map(_kind, module.body.parameter_types)), module.body.output_types
+        self._sizes = [type.nbytes for type in self._gives]
         self._replays: dict[tuple[int, ...], Replay] = {}
         self._loaded: dict[int, Loaded] = {}
         self._lock, self._running = threading.RLock(), False  # there is one arena, so calls queue their work in turn
@@ -65,34 +68,33 @@ class CudaExecutable(Executable):
 
     def run(self, *arrays: Any, seed: int | None = None, load: Loader | None = None) -> tuple[Any, ...]:
         """If any argument is a `DeviceArray` the results are too, and the call returns before they are computed."""
-        device, on_device = self.device, [each for each in arrays if isinstance(each, DeviceArray)]
+        device, on_device = self.device, [each for each in arrays if type(each) is DeviceArray]
         if on_device and self.simulate:
             raise Error("simulate=True takes NumPy's arrays, and not those on a GPU")
         streams = device.begin(on_device)
         try:
-            inputs = self._placed(arrays)
-            outputs = [device.allocate(size) for _, size in self._gives]
-            addresses = tuple([each.address for each in (*inputs, *outputs)])
+            inputs, outputs = self._placed(arrays), list(map(device.allocate, self._sizes))
             with self._lock:
-                self._call(addresses, seed, load)
+                self._call(tuple(map(_address, inputs + outputs)), seed, load)
         finally:
             device.end(streams)
-        pairs = zip(self._gives, outputs, strict=True)
-        if on_device:
-            return tuple([DeviceArray(type.shape, type.dtype, block.address, block) for (type, _), block in pairs])
-        return tuple([download(device, block.address, type) for (type, _), block in pairs])
+        return tuple(map(DeviceArray.owning if on_device else self._downloaded, self._gives, outputs))
 
-    def _placed(self, given: Sequence[Any]) -> list[DeviceArray]:
-        arrays = [each if isinstance(each, DeviceArray) else np.asarray(each) for each in given]
-        if (got := [(each.dtype, each.shape) for each in arrays]) != self._takes:
+    def _placed(self, given: Sequence[Any]) -> list[Any]:
+        """Each on the device, as kernels expect it."""
+        arrays = [each if type(each) is DeviceArray else np.asarray(each) for each in given]
+        if (got := list(map(_kind, arrays))) != self._takes:
             wanted, found = ([f"{dtype}{list(shape)}" for dtype, shape in kinds] for kinds in (self._takes, got))
             raise Error(f"the program takes {wanted}, but got {found}")
         return [each.packed(self.device) if isinstance(each, DeviceArray) else self._uploaded(each) for each in arrays]
 
+    def _downloaded(self, type: Type, block: Block) -> np.ndarray:
+        return download(self.device, block.address, type)
+
     def _uploaded(self, array: np.ndarray) -> DeviceArray:
         block = self.device.allocate(array.nbytes)
         upload(self.device, block.address, array)
-        return DeviceArray(array.shape, array.dtype, block.address, block)
+        return DeviceArray.owning(type_of(array), block)
 
     def _call(self, addresses: tuple[int, ...], seed: int | None, load: Loader | None) -> None:
         device, layout = self.device, self.layout

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import re
+import struct
 import threading
 import weakref
 from collections.abc import Callable, Collection, Sequence
@@ -52,11 +53,12 @@ class LoadedKernel:
         # The driver takes a pointer to each argument.
         words = ctypes.c_uint64 * len(source.parameters)
         self._arguments, self._lock = words(), threading.Lock()
+        self._pack = struct.Struct(f"{len(source.parameters)}Q").pack_into
         self._pointers = words(*(ctypes.addressof(self._arguments) + 8 * at for at in range(len(source.parameters))))
 
     def __call__(self, addresses: Sequence[int], stream: Any = LEGACY_STREAM) -> None:
         with self._lock:
-            self._arguments[:] = list(addresses)
+            self._pack(self._arguments, 0, *addresses)
             self._launch(stream, ctypes.addressof(self._pointers), 0)
 
 

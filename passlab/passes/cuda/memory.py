@@ -25,7 +25,8 @@ class Address(NamedTuple):
 def aligned_run(access: Instruction, sizes: Mapping[str, int]) -> int:
     """How many neighbouring points of these axes one wide access can serve."""
     at, guards, names = access.attrs["at"], access.attrs["guards"], list(sizes)
-    joined, length = [], 1
+    joined: list[str] = []
+    length = 1
     while names and at.stride(names[-1]) == length and not (joined and guards):  # it goes on where the last one ends
         joined.append(names.pop())
         length *= sizes[joined[-1]]

@@ -34,16 +34,18 @@ class Multiplier:
     """A block's warps form a grid over its tile, and each has `WARP_ROWS` by `WARP_COLUMNS` results at the least."""
 
     DEPTHS: ClassVar[tuple[int, ...]]
+    MOST_AREA: ClassVar[int]
     WARP_ROWS: ClassVar[int]
     WARP_COLUMNS: ClassVar[int]
 
     def __init__(self, code: ThreadCode, product: Product, tile: Spread, down: Index, across: Index) -> None:
         """The block has the tile that is so many `down` and `across`."""
         self.code, self.tile, self.dtype = code, tile, product.dtype
-        left, right = self.factors(product) or ()
+        factors, warps = self.factors(product), self.warps(tile)
+        assert factors and warps
+        (left, right), (self.warps_down, self.warps_across) = factors, warps
         self.left = Staged(code, left, down, tile.height, tile.depth, bool(tile.tensor))
         self.right = Staged(code, right, across, tile.width, tile.depth, bool(tile.tensor))
-        self.warps_down, self.warps_across = self.warps(tile) or ()
         self.warp_row = WARP_NUMBER.divided(self.warps_across, code.ranges)
         self.warp_column = WARP_NUMBER.modulo(self.warps_across, code.ranges)
 
@@ -62,7 +64,7 @@ class Multiplier:
 
     @classmethod
     def fits(cls, product: Product, tile: Spread) -> bool:
-        if not (factors := cls.factors(product)) or not cls.warps(tile):
+        if not (factors := cls.factors(product)) or not cls.warps(tile) or tile.height * tile.width > cls.MOST_AREA:
             return False
         sums = tile.height * tile.width * max(product.dtype.itemsize, 4) // tile.threads
         fetched = (tile.height + tile.width) * tile.depth * factors[0].dtype.itemsize // tile.threads
@@ -100,6 +102,7 @@ class ThreadTiles(Multiplier):
     """For each step of the inner axis, a thread loads a few rows' and columns' elements and multiplies each pair."""
 
     DEPTHS, WARP_ROWS, WARP_COLUMNS = (16,), 4, 8
+    MOST_AREA = 128 * 64  # two such blocks share a multiprocessor, and one works while the other is at a barrier
 
     @staticmethod
     def factors(product: Product) -> tuple[Factor, Factor]:
@@ -142,14 +145,15 @@ class ThreadTiles(Multiplier):
         return self._in_steps(self.tile.depth, sums, step)
 
     def points(self, batch: Point) -> list[Point]:
-        (left, *rows), (right, *columns) = self._taken()
-        return [point for row in left.points(batch, *rows) for point in right.points(row, *columns)]
+        (left, rows, row_lanes), (right, columns, lanes) = self._taken()
+        return [point for row in left.points(batch, rows, row_lanes) for point in right.points(row, columns, lanes)]
 
 
 class TensorCores(Multiplier):
     """A warp loads squares of 16 by 16 narrow floats, and each pair of squares takes two `mma`s."""
 
     DEPTHS, WARP_ROWS, WARP_COLUMNS = (64, 32), 16, 16
+    MOST_AREA = 128 * 128
 
     @staticmethod
     def factors(product: Product) -> tuple[Factor, Factor] | None:

@@ -1,6 +1,6 @@
 """Give each block a tile of a matmul or a convolution, whose factors it stages in shared memory.
 
-    stage(i, j) { y[i, j] = sum(k) a[i, k] * b[k, j] }   ->   spread=(threads=256, height=128, width=128, depth=16)
+    stage(i, j) { y[i, j] = sum(k) a[i, k] * b[k, j] }   ->   spread=(threads=128, height=128, width=64, depth=16)
 
 In each turn, a block multiplies `height` by `depth` elements of one factor with `depth` by `width` of the other, while
 those of the next turn are on their way. Each thread keeps a part of the tile in registers, so an element is read from
@@ -106,17 +106,15 @@ def lower_product(code: ThreadCode, stage: Instruction, tile: Spread) -> bool:
         factor.allocate(copies)
     for factor, fetched in [(each, each.fetch(batch, Index())) for each in factors]:
         factor.put(fetched, Index())
-    code.memory.barrier()
 
     def turn(number: Index, sums: State) -> State:
         following = [(each, each.fetch(batch, number + 1)) for each in factors if turns > 1]
+        code.memory.barrier()  # only after the loads, or ptxas would put them off until they are needed
         sums = multiplier.multiply(number.modulo(copies, code.ranges), sums)
-        if following:
-            if copies == 1:
-                code.memory.barrier()
-            for factor, fetched in following:
-                factor.put(fetched, (number + 1).modulo(copies, code.ranges))
+        if following and copies == 1:
             code.memory.barrier()
+        for factor, fetched in following:
+            factor.put(fetched, (number + 1).modulo(copies, code.ranges))
         return sums
 
     def merge(sums: State, later: State) -> State:

@@ -7,7 +7,7 @@ A concatenation goes to memory, with a launch for each part. This is how `np.rol
 
 from __future__ import annotations
 
-import itertools
+from typing import Any
 
 import numpy as np
 
@@ -24,12 +24,13 @@ def select_part(node: Node) -> Value | Decline | None:
         return None
     if len(parts) > MOST_PARTS:
         return decline("each element would be looked for in too many parts")
-    starts, chosen = itertools.accumulate((part.shape[axis] for part in parts), initial=0), None
-    for part, start in zip(parts, starts, strict=False):
+    start, chosen = 0, parts[0]
+    for number, part in enumerate(parts):
         widths = [(0, 0)] * whole.ndim
         widths[axis] = start, whole.shape[axis] - start - part.shape[axis]
-        padded = np.pad(part, widths)
-        chosen = padded if chosen is None else where(ops.iota(whole.shape, axis) < start, chosen, padded)
+        padded: Any = np.pad(part, widths)
+        chosen = where(ops.iota(whole.shape, axis) < start, chosen, padded) if number else padded
+        start += part.shape[axis]
     return chosen
 
 

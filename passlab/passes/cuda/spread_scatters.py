@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from passlab.core import Instruction, Module, Value, current_graph, emit, tensor, where
 from passlab.core.combiners import Combiner
@@ -52,7 +52,8 @@ def _plan(loop: Instruction, analysis: Analysis) -> _Scatter | None:
     return scatter if scatter.writes_whole_rows(analysis) else None
 
 
-class Updates(NamedTuple):
+@dataclass
+class Updates:
     count: int
     row: Callable[[Index], Value]  # of an update; `NO_ROW` if it is dropped, or past the end
     element: Callable[[Index, Index], Value]  # of an update, in a column

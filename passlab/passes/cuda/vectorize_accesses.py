@@ -42,13 +42,23 @@ def _vectorize(stage: Instruction, analysis: Analysis) -> tuple[Instruction, str
         vector = _vector(stage, analysis) if points(stage) >= 4 * spread.threads else 1
         while vector > 1 and vector * statements_run(stage) > MOST_STATEMENTS * (4 if nests else 1):
             vector //= 2
-    if spread.team == 1 and points(stage) >= 8 * ENOUGH_THREADS and statements_run(stage) <= LOOP_STATEMENTS:
-        batch = 4 if vector == 1 else 2 if statements_run(stage) <= LIGHT and not nests else 1
+    threads, statements = points(stage) * spread.team, statements_run(stage)
+    if spread.team == 1 and threads >= 8 * ENOUGH_THREADS:
+        batch = 4 if vector == 1 and statements <= 2 * LIGHT else 2 if statements <= LIGHT and not nests else 1
+    elif spread.team > 1 and vector == 1 and threads >= 2 * ENOUGH_THREADS and _loads_are_common(stage, analysis):
+        batch = 4
     chosen = [f"vectors of {vector} in batches of {batch}"] * (vector * batch > 1)
     scheduled = _inside(spread._replace(vector=vector, batch=batch).on(stage), vector * batch, analysis, chosen)
     if not chosen:
         return "its accesses are too few, or not aligned runs along memory"
     return scheduled, ", ".join(dict.fromkeys(chosen))
+
+
+def _loads_are_common(stage: Instruction, analysis: Analysis) -> bool:
+    """Whether its nests read the same for each of its points, as in a sum over all pairs."""
+    (nest, *others), axes = inner_nests(stage) or [stage], dict(stage.attrs["axes"])
+    touched = (analysis.touched(each.instruction) for each in accesses([nest], {}))
+    return not others and all(each.isdisjoint(axes) or each.isdisjoint(dict(nest.attrs["axes"])) for each in touched)
 
 
 def _inside(outer: Instruction, copies: int, analysis: Analysis, chosen: list[str]) -> Instruction:
@@ -59,14 +69,14 @@ def _inside(outer: Instruction, copies: int, analysis: Analysis, chosen: list[st
         if nest.op in NESTS and points(nest):
             spread = Spread.of(nest)
             if points(nest) > 1 and (is_free(nest, analysis) or is_scan(nest)):
-                spread = _batched(nest, copies, cost * copies <= MOST_STATEMENTS, analysis)
+                spread = _batched(nest, copies, cost * copies <= MOST_STATEMENTS, len(siblings), analysis)
                 chosen += [f"inner vectors of {spread.vector} in batches of {spread.batch}"] * (spread[1:3] != (1, 1))
             nest = _inside(spread.on(nest), copies * spread.vector * spread.batch, analysis, chosen)
         body.append(nest)
     return with_body(outer, body)
 
 
-def _batched(nest: Instruction, copies: int, may_write_out: bool, analysis: Analysis) -> Spread:
+def _batched(nest: Instruction, copies: int, may_write_out: bool, siblings: int, analysis: Analysis) -> Spread:
     threads = Spread.of(nest).threads
     vector = _vector(nest, analysis) if copies == 1 else 1
     while vector > 1 and (vector * threads > 2 * points(nest) or vector * statements_run(nest) > MOST_STATEMENTS):
@@ -76,7 +86,8 @@ def _batched(nest: Instruction, copies: int, may_write_out: bool, analysis: Anal
         return Spread(threads, vector)  # a scan's vectors must follow each other
     if may_write_out and turns * vector * copies <= MOST_KEPT * (1 + (threads == 1)):
         return Spread(threads, vector, turns)
-    most = min(LOOP_POINTS, LOOP_STATEMENTS // statements_run(nest)) // (vector * copies)
+    budget = min(LOOP_STATEMENTS, MOST_STATEMENTS // (2 * siblings))
+    most = min(LOOP_POINTS, budget // statements_run(nest)) // (vector * copies)
     even = (batch for batch in range(min(most, turns), most // 2, -1) if turns % batch == 0)
     return Spread(threads, vector, next(even, max(min(most, turns), 1)))
 
