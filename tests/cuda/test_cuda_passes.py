@@ -118,7 +118,7 @@ def dropping(number):
 
 @pytest.mark.parametrize(
     ("name", "number"),
-    [("rows across warps", 1), ("columns", 0), ("transpose", 0), ("matmul", 0), ("tensor cores", 1), ("sort", 1)],
+    [("rows across warps", 1), ("columns", 0), ("transpose", 0), ("matmul", 0), ("tensor cores", 0), ("sort", 1)],
 )
 def test_a_missing_barrier_is_caught_and_blamed(name, number):
     function, *arrays = EXACT[name]
