@@ -126,6 +126,8 @@ def _tolerance(rewrites: Sequence[Rewrite], module: Module, own_limit: bool = Tr
 
 
 def _shake_for(rewrites: Sequence[Rewrite], before: Module, after: Module) -> Shake:
+    if rewrites and all(each.kind == "exact" for each in rewrites):
+        return Shake(only_nans=True)
     limits = {each.rule: each.ulps or 0 for each in rewrites}
     approximates = not rewrites or any(each.kind == "approximate" for each in rewrites)
 

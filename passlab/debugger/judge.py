@@ -11,7 +11,7 @@ import numpy as np
 from passlab.core import numerics
 from passlab.core.errors import Error
 from passlab.core.numerics import is_inexact, same_bits, ulp_error, widen
-from passlab.debugger.shaking import STILL, TRIALS
+from passlab.debugger.shaking import COHERENT_TRIALS, STILL, TRIALS
 
 Verdict = Literal["same", "rounding", "wrong", "unchecked"]
 Arrays = Sequence[np.ndarray]
@@ -87,8 +87,8 @@ def judge(old: Expression, new: Arrays, tolerance: Tolerance) -> Difference | No
         is_strict = tolerance.ulps is not None
         if is_strict:
             _widen(old, cases)
-        for shaker in () if tolerance.exact else old.shakers:
-            _shake(shaker, cases, old.is_long)
+        for shaker in old.shakers:
+            _shake(shaker, cases, old.is_long, COHERENT_TRIALS if tolerance.exact else TRIALS)
         if not (tolerance.exact or is_strict) and any(map(_Case.is_open, cases.values())):
             _widen(old, cases)  # last, as it is slow for large contractions and seldom decides
         return max(
@@ -102,9 +102,9 @@ def _widen(old: Expression, cases: dict[int, _Case]) -> None:
         case.hold_against(wide[at], not old.shakers)
 
 
-def _shake(shaker: Shaker, cases: dict[int, _Case], is_long: bool) -> None:
+def _shake(shaker: Shaker, cases: dict[int, _Case], is_long: bool, trials: int) -> None:
     shaken, still = shaker
-    for trial in range(TRIALS):
+    for trial in range(trials):
         open_cases = {at: case for at, case in cases.items() if case.is_open()}
         if not open_cases or (trial >= EARLY_TRIALS and any(case.is_far_out() for case in open_cases.values())):
             return
@@ -177,6 +177,9 @@ class _Case:
 
     def widen_by(self, shaken: np.ndarray, still: np.ndarray, is_long: bool) -> None:
         shaken, still = self._pick(shaken), self._pick(still)
+        if self.tolerance.exact:  # only what follows from the sign of a NaN has moved
+            self.excused |= _differs(shaken, still)
+            return
         moved = ulp_error(shaken, still)
         if not self.is_float:
             self.allowed = np.maximum(self.allowed, 2 * moved)

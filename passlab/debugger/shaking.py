@@ -26,7 +26,9 @@ CONTRACTION_ULPS = numerics.CONTRACTION_TOLERANCE / float(np.finfo(np.float32).e
 TRIALS = 30  # a comparison on the edge flips in every other trial, so hardly ever in none
 STILL = -1  # the number of the trial in which nothing moves
 COHERENT_TRIALS = 2  # the first moves everything up and the second down; in the others, each element goes its own way
-CANCELLING_TRIAL = 4  # a sum that is within its tolerance of 0 is 0, as it is once large terms absorb the small ones
+# A sum that is within its tolerance of 0 is 0, as it is once large terms absorb the small ones. And any result that
+# near a whole number is that number, which a random move would miss: a power of a negative base has a value only there.
+CANCELLING_TRIAL = 4
 FULL_TRIALS = 18  # later ones are gentler, as a full shake may jump over what lies between, or end at a clip
 COHERENT_SHARE = 0.25  # of the tolerance; moves that all go one way add up far faster than real roundings do
 
@@ -42,6 +44,7 @@ class Shake:
     # Whether a node inside a kernel moves; sums always do. Polynomials there play tricks with bits, which a shake
     # would turn into rubbish that excuses anything.
     moves_in_kernel: Callable[[Instruction], bool] = lambda instruction: False
+    only_nans: bool = False  # nothing moves but the signs of computed NaNs, which even an exact rewrite may change
 
 
 class Shaken(Rehearsal):
@@ -69,6 +72,8 @@ class Shaken(Rehearsal):
         combiner = instruction.attrs.get("combiner")
         if op.arithmetic:
             results = (self._unsigned(results[0], zeros=bool(combiner or op.contraction)), *results[1:])
+        if self.shake.only_nans:
+            return results
         if op.contraction or (combiner and combiner.rounds(results[0].dtype)):
 
             def merge(*terms: np.ndarray) -> Arrays:
@@ -84,14 +89,17 @@ class Shaken(Rehearsal):
         if self.trial == STILL or not is_inexact(results[0].dtype):
             return results
         results = (self._unsigned(results[0], zeros=True), *results[1:])
-        if combiner not in ("add", "multiply"):
+        if self.shake.only_nans or combiner not in ("add", "multiply"):
             return results
         return (self._shaken_merge(results[0], merge, terms, combiner == "multiply", len(terms) == 2),)
 
     def _unsigned(self, result: np.ndarray, zeros: bool) -> np.ndarray:
         """Nothing fixes the sign of a NaN, nor that of a zero which depends on the order of a reduction."""
-        loose = np.isnan(result) | (zeros and result == 0)
-        return np.where(loose & (self._directions(result.shape) < 0), -result, result) if loose.any() else result
+        loose = np.isnan(result) | (zeros and not self.shake.only_nans and result == 0)
+        if not loose.any():
+            return result
+        flips = np.signbit(result.real) != (self._directions(result.shape) < 0)
+        return np.where(loose & flips, -result, result)
 
     def _shaken_element(
         self, instruction: Instruction, operands: Sequence[np.ndarray], result: np.ndarray
@@ -168,6 +176,8 @@ class Shaken(Rehearsal):
         if self.flush_denormals:
             step = np.maximum(step, step.dtype.type(info.smallest_normal) * 2)
         step = np.where(size == 0, 0, step)
+        if self.trial == CANCELLING_TRIAL:
+            return np.where(np.abs(np.rint(result) - result) <= step, np.rint(result), result)
         way = self._directions(result.shape)
         if result.dtype.kind == "c":
             way = way + 1j * self._directions(result.shape)

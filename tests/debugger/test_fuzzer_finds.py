@@ -53,3 +53,26 @@ def test_a_sum_that_loses_every_digit_may_give_any_finite_value_after_it():
     x = np.zeros((2, 20), np.float32)
     x[:, [0, 9, 19]] = 1e25, -1e25, 52
     assert_right(lambda x: np.cosh(x.sum(1)), x)
+
+
+def test_a_sum_that_is_nearly_whole_may_be_whole():
+    x = np.zeros((2, 20), np.float32)
+    x[:, [0, 9, 19]] = 3, 1.1e-7, 1.1e-7
+    assert_right(lambda x: np.float32(-2) ** x.sum(1), x)
+
+
+def test_an_exact_step_may_change_the_sign_of_a_nan():
+    def program(x, scale, bias):
+        y = pl.nn.layer_norm(x, scale, bias)
+        return y, np.signbit(y)
+
+    x = np.float32([[1, 2, 4], [1, 2, 4], [np.inf, 1e3, 0]] * 2)
+    assert_right(program, x, np.ones(3, np.float32), np.float32([1, 1, np.nan]))
+
+
+def test_wide_elements_far_apart_among_bytes_make_a_kernel_of_a_fair_size():
+    """Each 64 positions took 32 loads of 8 registers, and LLVM took minutes over the shuffles."""
+    x = np.random.default_rng(0).integers(0, 255, (4, 32, 2, 4), np.uint8)
+    recording = pl.debug(lambda x: pl.nn.max_pool_with_argmax(x, 2, strides=1, dilations=2, pads=1), x)
+    assert max(kernel.llvm().count("shufflevector") for kernel in recording.executable.kernels) < 1000
+    assert recording.check().ok

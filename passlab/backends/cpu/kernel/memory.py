@@ -77,7 +77,8 @@ class Access:
         length = min(self.width, last + 1 - first)
         windows = {offset: min(offset - (offset - first) % length, last + 1 - length) for offset in live.values()}
         starts = sorted(set(windows.values()))
-        if len(starts) > max(2, self.width // 2):
+        registers = self.width * self.dtype.itemsize // self.f.target.vector_bytes  # several, among narrower elements
+        if len(starts) > max(2, self.width // max(2, registers)):
             return None
         sources = [-1] * self.width
         for lane, offset in live.items():
