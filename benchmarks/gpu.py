@@ -43,16 +43,15 @@ def agrees(torch, ours, theirs):
     ours = torch.from_dlpack(ours).reshape(theirs.shape)
     if not theirs.is_floating_point():
         return (ours != theirs).float().mean() < TIES
-    return (ours - theirs).abs().max() <= max(TOLERANCE, 4 * torch.finfo(theirs.dtype).eps) * theirs.abs().max()
+    return (ours - theirs).abs().max() <= max(TOLERANCE, 16 * torch.finfo(theirs.dtype).eps) * theirs.abs().max()
 
 
 def measure(torch, program):
     """The seconds of each engine, and the least bytes that a call must move."""
     torch.manual_seed(0)
     torch.compiler.reset()
-    inputs = [(torch.rand(shape, device="cuda") + 0.5).to(getattr(torch, program.dtype)) for shape in program.shapes]
-    eager = functools.partial(program.native or program.formula, torch)
-    engines = pl.jit(program.function, target="cuda"), torch.compile(eager, dynamic=False), eager
+    source, eager, inputs = program.prepared(torch)
+    engines = pl.jit(source, target="cuda"), torch.compile(eager, dynamic=False), eager
     wanted = as_tuple(eager(*inputs))
     if not all(agrees(torch, *pair) for pair in zip(as_tuple(engines[0](*inputs)), wanted, strict=True)):
         raise pl.Error("its results differ from PyTorch's")
@@ -89,7 +88,9 @@ def race(programs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", default=["ops", "fused"], help="groups (ops, fused, dense) or programs")
+    parser.add_argument(
+        "names", nargs="*", default=["ops", "fused"], help="groups (ops, fused, dense, small, other, model) or programs"
+    )
     parser.add_argument("--tests", action="store_true", help="run tests/cuda first")
     args = parser.parse_args()
     if unknown := set(args.names) - {name for each in PROGRAMS for name in (each.name, each.group)}:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from classic import normalised, softmax
+from networks import seeded_network
 
 import passlab as pl
 
@@ -28,9 +29,32 @@ class GpuProgram:
     def function(self) -> Callable[..., Any]:
         return functools.partial(self.formula, np)
 
+    def prepared(self, torch: Any) -> tuple[Any, Callable[..., Any], list[Any]]:
+        """passlab's source, PyTorch's function, and their inputs."""
+        inputs = [(torch.rand(shape, device="cuda") + 0.5).to(getattr(torch, self.dtype)) for shape in self.shapes]
+        return self.function, functools.partial(self.native or self.formula, torch), inputs
+
     def stand_ins(self) -> list[np.ndarray]:
         """Enough to compile for, in no memory."""
         return [np.broadcast_to(np.ones((), self.dtype), shape) for shape in self.shapes]
+
+
+@dataclass(frozen=True)
+class GpuNetwork:
+    """One of `transformers`, with seeded weights. passlab gets it as ONNX."""
+
+    name: str
+    family: str
+    shape: tuple[int, ...]
+    settings: dict[str, Any]
+    dtype: str = "float32"
+    group = "model"
+
+    def prepared(self, torch: Any) -> tuple[Any, Callable[..., Any], list[Any]]:
+        dtype, words = getattr(torch, self.dtype), self.settings.get("vocab_size")
+        module = seeded_network(self.family, self.settings).to("cuda", dtype)
+        x = (torch.randint(words, self.shape) if words else torch.randn(self.shape, dtype=dtype)).cuda()
+        return torch.onnx.export(module, (x,), verbose=False).model_proto, module, [x]
 
 
 def _batch_norm(name, shape, channel):
@@ -217,4 +241,9 @@ PROGRAMS = [
     GpuProgram("other", "odd_matmul", [(1001, 1500), (1500, 999)], lambda xp, a, b: a @ b),
     GpuProgram("other", "half_matmul", [(4096, 4096)] * 2, lambda xp, a, b: a @ b, dtype="float16"),
     GpuProgram("other", "double_matmul", [(2048, 2048)] * 2, lambda xp, a, b: a @ b, dtype="float64"),
+    GpuNetwork("resnet50_1", "ResNet", (1, 3, 224, 224), {}),
+    GpuNetwork("resnet50_32", "ResNet", (32, 3, 224, 224), {}),
+    GpuNetwork("distilbert_1", "DistilBert", (1, 128), {"vocab_size": 8000}),
+    GpuNetwork("distilbert_32", "DistilBert", (32, 128), {"vocab_size": 8000}),
+    GpuNetwork("half_distilbert_32", "DistilBert", (32, 128), {"vocab_size": 8000}, "float16"),
 ]

@@ -11,10 +11,8 @@ from program import Program, normal, whole
 FOLDER = Path(tempfile.gettempdir()) / "passlab-networks"
 
 
-def _exported(name, family, settings, make_input):
-    path = FOLDER / f"{name}.onnx"
-    if path.exists():
-        return path
+def seeded_network(family, settings):
+    """A PyTorch module from one tensor to its last hidden state."""
     import torch
     import transformers
 
@@ -33,9 +31,19 @@ def _exported(name, family, settings, make_input):
         def forward(self, x):
             return self.network(x).last_hidden_state
 
+    return Features().eval()
+
+
+def _exported(name, family, settings, make_input):
+    path = FOLDER / f"{name}.onnx"
+    if path.exists():
+        return path
+    import torch
+
     (example,) = Program(name, [make_input]).arrays()
     FOLDER.mkdir(exist_ok=True)
-    torch.onnx.export(Features().eval(), (torch.from_numpy(example),), path, external_data=False, verbose=False)
+    module = seeded_network(family, settings)
+    torch.onnx.export(module, (torch.from_numpy(example),), path, external_data=False, verbose=False)
     return path
 
 

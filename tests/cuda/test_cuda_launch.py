@@ -11,8 +11,9 @@ from cuda_programs import assert_equal, centred, fibonacci, whole
 
 import passlab as pl
 from passlab.backends.cuda import DeviceArray, dlpack, toolchain
+from passlab.backends.cuda.device import Device
 from passlab.backends.cuda.driver import LEGACY_STREAM
-from passlab.backends.cuda.gpu import gpu
+from passlab.backends.cuda.gpu import Gpu, gpu
 from passlab.backends.cuda.steps import upload
 from passlab.core.types import DTYPES
 
@@ -32,6 +33,7 @@ def fake(monkeypatch):
     monkeypatch.setattr(package, "driver", bindings)
     monkeypatch.setattr(toolchain, "why_no_gpu", lambda: None)
     monkeypatch.setattr(toolchain, "ptx", bindings.driver.ptx)
+    monkeypatch.setattr(Gpu, "prepare", Device.prepare)
     gpu.cache_clear()
     yield bindings
     gpu.cache_clear()

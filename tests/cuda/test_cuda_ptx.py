@@ -12,6 +12,7 @@ from cuda_programs import EXACT, assert_equal, assert_same_bits, lowered, needs_
 from ptx_machine import PtxDevice
 
 import passlab as pl
+from passlab.backends.cuda import batch, toolchain
 from passlab.core import Graph, emit, numerics
 from passlab.core.errors import VerifyError
 from passlab.core.op import OPS
@@ -26,7 +27,8 @@ REAL = [name for name in DTYPES if name[0] != "c"]
 def benchmark_programs():
     sys.path.insert(0, str(BENCHMARKS))
     try:
-        return runpy.run_path(str(BENCHMARKS / "gpu_programs.py"))["PROGRAMS"]
+        programs = runpy.run_path(str(BENCHMARKS / "gpu_programs.py"))["PROGRAMS"]
+        return [each for each in programs if each.group in ("ops", "fused", "dense") or each.name == "half_matmul"]
     finally:
         sys.path.pop(0)
 
@@ -137,6 +139,23 @@ def test_the_benchmarks_kernels_compile_without_spills_or_stray_float64(program)
             assert has_float64 or ".f64" not in kernel.ptx(architecture)
             for grid in kernel.resources(architecture):
                 assert grid.spilled_bytes == 0 and 0 < grid.registers * grid.threads <= 1 << 16, str(grid)
+
+
+def test_the_oldest_tensor_cores_take_float16_and_refuse_bfloat16():
+    (kernel,) = lowered(np.matmul, *[whole(32, 32, dtype=np.float16)] * 2).kernels
+    assert "m16n8k8" in kernel.ptx("sm_75") and kernel.resources("sm_75")
+    (kernel,) = lowered(np.matmul, *[whole(32, 32, dtype=DTYPES["bf16"])] * 2).kernels
+    with pytest.raises(pl.UnsupportedError, match="tensor_cores=False"):
+        kernel.ptx("sm_75")
+
+
+def test_other_processes_compile_their_share(monkeypatch):
+    monkeypatch.setattr(batch, "WORKER_LINES", 1)
+    monkeypatch.setattr(batch, "available_cores", lambda: 2)
+    monkeypatch.setattr(toolchain, "COMPILED", {})
+    sources = [lowered(each, whole(5)).kernels[0].grids[0].source for each in (np.negative, np.square)]
+    batch.compile_ahead(sources, "sm_80")
+    assert all(each.name in toolchain.COMPILED[each, "sm_80"] for each in sources)
 
 
 def test_a_bad_architecture_is_refused():

@@ -42,6 +42,9 @@ class Device:
         """From an address, to another, so many bytes, which do not overlap. It is called as a kernel is."""
         raise NotImplementedError
 
+    def prepare(self, sources: Sequence[Source]) -> None:
+        """These are about to be loaded."""
+
     def load(self, source: Source) -> Loaded:
         raise NotImplementedError
 

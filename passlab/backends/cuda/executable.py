@@ -62,6 +62,8 @@ class CudaExecutable(Executable):
         return block, {each.results[0]: literals[each.attrs["value"]] for each in self.layout.constants}
 
     def _load(self, bound: Bound) -> Loaded:
+        if not self._loaded:
+            self.device.prepare([grid.source for kernel in self.kernels for grid in kernel.grids])
         if id(bound) not in self._loaded:
             self._loaded[id(bound)] = self.device.load(bound.grid.source)
         return self._loaded[id(bound)]

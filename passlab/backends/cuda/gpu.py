@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from passlab.backends.cuda import toolchain
+from passlab.backends.cuda.batch import compile_ahead
 from passlab.backends.cuda.device import Block, Device, Launch
 from passlab.backends.cuda.driver import LEGACY_STREAM, Driver
 from passlab.backends.cuda.pool import Pool
@@ -69,6 +70,7 @@ class Gpu(Device):
         self.number = int(driver.cuCtxGetDevice()) if int(driver.cuCtxGetCurrent()) else 0
         self._context = int(driver.cuDevicePrimaryCtxRetain(self.number))
         self.capability = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
+        self.architecture = "sm_{}{}".format(*self.capability)
         self._loaded = functools.lru_cache(MOST_KERNELS)(self._load)
         self._attach()
 
@@ -101,11 +103,14 @@ class Gpu(Device):
         source, target, size = arguments
         self.driver.cuMemcpyDtoDAsync(target, source, size, stream)
 
+    def prepare(self, sources: Sequence[Source]) -> None:
+        compile_ahead(sources, self.architecture)
+
     def load(self, source: Source) -> LoadedKernel:
         return self._loaded(source)
 
     def _load(self, source: Source) -> LoadedKernel:
-        return LoadedKernel(self.driver, source, toolchain.ptx(source, "sm_{}{}".format(*self.capability)))
+        return LoadedKernel(self.driver, source, toolchain.ptx(source, self.architecture))
 
     def synchronize(self) -> None:
         self._attach()

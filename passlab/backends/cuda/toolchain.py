@@ -22,6 +22,8 @@ from passlab.core.errors import Error, UnsupportedError
 DEFAULT_ARCHITECTURE = "sm_90"
 INSTALL = "pip install '.[cuda]' in passlab's clone"
 PTXAS_SECONDS = 300
+MOST_COMPILED = 1024
+COMPILED: dict[tuple[Source, str], str] = {}  # the latest PTX, by source and architecture
 
 
 def intrinsics() -> ModuleType:
@@ -58,8 +60,18 @@ def _python_function(source: Source, capability: tuple[int, int]) -> tuple[Calla
     return names[source.name], types.void(*pointers)
 
 
-@functools.lru_cache(maxsize=256)
+def remember(source: Source, architecture: str, text: str) -> str:
+    COMPILED[source, architecture] = text
+    for oldest in list(COMPILED)[:-MOST_COMPILED]:
+        COMPILED.pop(oldest, None)
+    return text
+
+
 def ptx(source: Source, architecture: str) -> str:
+    return COMPILED.get((source, architecture)) or remember(source, architecture, _compiled(source, architecture))
+
+
+def _compiled(source: Source, architecture: str) -> str:
     if not (found := re.fullmatch(r"sm_(\d+)(\d)", str(architecture))):
         raise Error(f"an architecture is written like 'sm_90', not {architecture!r}")
     capability = int(found[1]), int(found[2])

@@ -28,7 +28,7 @@ from passlab.passes.loops.builder import State
 from passlab.passes.loops.loop_nest import PRODUCT_CHAIN
 
 SIDES, THREADS = (128, 64, 32, 16), (256, 128, 64)
-LEAST_SIDE, LEAST_DEPTH = 4, 8
+LEAST_SIDE, LEAST_DEPTH, NARROW = 4, 8, 32
 SCHEDULERS, LEAST_WARPS = 4, 2  # of a multiprocessor; with fewer warps than this each, they wait
 FETCH_COST, TURN_COST = 3, 60  # in instructions: to stage an element, and for the rest of a turn
 
@@ -106,15 +106,22 @@ def lower_product(code: ThreadCode, stage: Instruction, tile: Spread) -> bool:
         factor.allocate(copies)
     for factor, fetched in [(each, each.fetch(batch, Index())) for each in factors]:
         factor.put(fetched, Index())
+    # ptxas puts loads off until they are nearly needed, but not past a barrier. That matters only to a short turn.
+    loads_first = bool(tile.tensor) or min(tile.height, tile.width) <= NARROW
+    if not loads_first:
+        code.memory.barrier()
 
     def turn(number: Index, sums: State) -> State:
         following = [(each, each.fetch(batch, number + 1)) for each in factors if turns > 1]
-        code.memory.barrier()  # only after the loads, or ptxas would put them off until they are needed
+        if loads_first:
+            code.memory.barrier()
         sums = multiplier.multiply(number.modulo(copies, code.ranges), sums)
         if following and copies == 1:
             code.memory.barrier()
         for factor, fetched in following:
             factor.put(fetched, (number + 1).modulo(copies, code.ranges))
+        if following and not loads_first:
+            code.memory.barrier()
         return sums
 
     def merge(sums: State, later: State) -> State:

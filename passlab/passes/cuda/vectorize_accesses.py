@@ -42,23 +42,14 @@ def _vectorize(stage: Instruction, analysis: Analysis) -> tuple[Instruction, str
         vector = _vector(stage, analysis) if points(stage) >= 4 * spread.threads else 1
         while vector > 1 and vector * statements_run(stage) > MOST_STATEMENTS * (4 if nests else 1):
             vector //= 2
-    threads, statements = points(stage) * spread.team, statements_run(stage)
-    if spread.team == 1 and threads >= 8 * ENOUGH_THREADS:
+    if spread.team == 1 and points(stage) >= 8 * ENOUGH_THREADS:
+        statements = statements_run(stage)
         batch = 4 if vector == 1 and statements <= 2 * LIGHT else 2 if statements <= LIGHT and not nests else 1
-    elif spread.team > 1 and vector == 1 and threads >= 2 * ENOUGH_THREADS and _loads_are_common(stage, analysis):
-        batch = 4
     chosen = [f"vectors of {vector} in batches of {batch}"] * (vector * batch > 1)
     scheduled = _inside(spread._replace(vector=vector, batch=batch).on(stage), vector * batch, analysis, chosen)
     if not chosen:
         return "its accesses are too few, or not aligned runs along memory"
     return scheduled, ", ".join(dict.fromkeys(chosen))
-
-
-def _loads_are_common(stage: Instruction, analysis: Analysis) -> bool:
-    """Whether its nests read the same for each of its points, as in a sum over all pairs."""
-    (nest, *others), axes = inner_nests(stage) or [stage], dict(stage.attrs["axes"])
-    touched = (analysis.touched(each.instruction) for each in accesses([nest], {}))
-    return not others and all(each.isdisjoint(axes) or each.isdisjoint(dict(nest.attrs["axes"])) for each in touched)
 
 
 def _inside(outer: Instruction, copies: int, analysis: Analysis, chosen: list[str]) -> Instruction:
