@@ -100,6 +100,15 @@ def test_each_refusal_has_its_reason(function, shapes, reason):
     assert reason in lowered(function, *(normal(*shape) for shape in shapes))[1]
 
 
+@pytest.mark.parametrize(("side", "count"), [(100, 2), (600, 1)])
+def test_a_stencil_of_a_stencil_is_computed_twice_if_it_would_leave_the_cache(side, count):
+    def gradient(x):
+        smooth = x[:, :-2] * x[:, 1:-1] + x[:, 2:]
+        return smooth[2:] - smooth[:-2]
+
+    assert len(kernels(lowered(gradient, normal(side, side))[0])) == count
+
+
 def test_an_index_out_of_range_is_an_error_but_padding_round_a_gather_is_not():
     x, good = normal(5), np.array([4, 0, -5])
     module, _ = lowered(lambda x, at: np.pad(x[at + 0], 2), x, good)

@@ -28,6 +28,7 @@ FUSIBLE = VIEWS | LOOPS | WHOLE_ARRAY | {"gather"}
 MEMORY_COST = 2
 COSTS = {"divide": 4, "sqrt": 4, "gather": 8, "floor_divide": 16, "remainder": 16, "truncate_divide": 16, "fmod": 16}
 FUNCTION_COST = 16
+UNCACHED_BYTES = 1 << 20
 SCALAR_BUDGET = 40  # a scalar is computed once before the loops, so it may cost this much
 SHORT_REDUCTION = 16  # terms; one this short is unrolled, like elementwise work
 MAX_DEPTH = 100  # a longer chain is cut, which keeps kernels small and compile time linear
@@ -162,7 +163,10 @@ class _Placer:
         if op in LOOPS:
             return self._reason_for_own_loop(instruction, reads, repeats)
         cost = self.costs[instruction.results[0]]
-        if repeats <= 1 or (repeats - 1) * cost <= MEMORY_COST * (1 + repeats) or (size == 1 and cost <= SCALAR_BUDGET):
+        # Read through views, a large value would leave the cache before its use, so storing it costs twice as much.
+        is_far = instruction.types[0].nbytes >= UNCACHED_BYTES and not any(read.in_order for read in reads.values())
+        in_memory = MEMORY_COST * (1 + is_far + repeats)
+        if repeats <= 1 or (repeats - 1) * cost <= in_memory or (size == 1 and cost <= SCALAR_BUDGET):
             return None
         return f"each element would be computed {repeats:.3g} times"
 
