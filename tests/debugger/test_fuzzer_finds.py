@@ -56,18 +56,17 @@ def test_a_sum_that_loses_every_digit_may_give_any_finite_value_after_it():
 
 
 def test_a_sum_that_is_nearly_whole_may_be_whole():
-    x = np.zeros((2, 20), np.float32)
-    x[:, [0, 9, 19]] = 3, 1.1e-7, 1.1e-7
-    assert_right(lambda x: np.float32(-2) ** x.sum(1), x)
+    x = np.float32(np.random.default_rng(0).standard_normal((4000, 20)) * 1e5)
+    assert_right(lambda x, base: base ** x.sum(1), x, np.full(4000, -1, np.float32))
 
 
 def test_an_exact_step_may_change_the_sign_of_a_nan():
-    def program(x, scale, bias):
-        y = pl.nn.layer_norm(x, scale, bias)
-        return y, np.signbit(y)
+    def program(x):
+        mean, variance = pl.nn.moments(x, axes=(0, 1, 2))
+        return mean, np.signbit(variance)
 
-    x = np.float32([[1, 2, 4], [1, 2, 4], [np.inf, 1e3, 0]] * 2)
-    assert_right(program, x, np.ones(3, np.float32), np.float32([1, 1, np.nan]))
+    x = np.float32([[[np.inf, -np.inf, 1], [1, 1, np.nan]]])
+    assert_right(pl.trace(program, x), x)
 
 
 def test_wide_elements_far_apart_among_bytes_make_a_kernel_of_a_fair_size():
@@ -76,3 +75,13 @@ def test_wide_elements_far_apart_among_bytes_make_a_kernel_of_a_fair_size():
     recording = pl.debug(lambda x: pl.nn.max_pool_with_argmax(x, 2, strides=1, dilations=2, pads=1), x)
     assert max(kernel.llvm().count("shufflevector") for kernel in recording.executable.kernels) < 1000
     assert recording.check().ok
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((20_000,), 0), ((3, 4099), 1), ((4099, 19), 0), ((2, 1000, 3), 1)])
+def test_a_long_float64_prefix_sum_does_not_drift(shape, axis):
+    cumsum, x = pl.jit(lambda x: np.cumsum(x, axis)), np.full(shape, 0.1)
+    counts = np.cumsum(np.ones(shape), axis)
+    np.testing.assert_array_max_ulp(cumsum(x), counts * 0.1, 2)
+    assert np.signbit(cumsum(np.full(shape, -0.0))).all()
+    np.moveaxis(x, axis, 0)[500] = np.inf
+    np.testing.assert_array_equal(cumsum(x) == np.inf, counts > 500)

@@ -28,6 +28,11 @@ class Accumulator:
     dtype: DType
     lanes: Lanes
 
+    @property
+    def size(self) -> int:
+        """How many tiles it carries."""
+        return self.combiner.arity
+
     def start(self, afresh: bool = False) -> State:
         """Adding -0.0 changes nothing and so costs nothing, but a whole sum starts at 0.0, as NumPy's does."""
         is_sum = self.combiner == "add" and self.dtype.kind == "f"
@@ -50,6 +55,46 @@ class Prefix(Accumulator):
     def start(self, afresh: bool = False) -> State:
         """The first prefix is the first term, even if that is -0.0."""
         return super().start(afresh=True)
+
+    def advance(self, carried: State, term: Tile, in_lanes: bool) -> tuple[Tile, State]:
+        """The prefix at each lane's point, and what to carry to the next."""
+        own, total = self._within(term, in_lanes)
+        prefix, following = (combine(self.b, self.combiner, carried[0], each) for each in (own, total))
+        return self.b.convert(prefix, term.dtype), [following]
+
+    def _within(self, term: Tile, in_lanes: bool) -> tuple[Tile, Tile]:
+        """The prefixes of one vector's terms alone, and their total. The reach doubles at each step."""
+        b, prefix = self.b, self.b.spread(self.b.convert(term, self.dtype), self.lanes)
+        if not in_lanes:
+            return prefix, prefix
+        name, width = self.lanes[-1]
+        for reach in (1 << power for power in range(width.bit_length() - 1)):
+            # The later half of each run takes the earlier half's total. Shifting zeros in instead would become
+            # `vexpand`, which on AMD's processors waits for its register's last value, and so chains all the vectors.
+            earlier = b.shuffle(prefix, (lane & -2 * reach | reach - 1 for lane in range(width)))
+            is_later = b.mask(((Index.of(name) % (2 * reach) - reach, reach),), self.lanes)
+            prefix = b.apply("where", is_later, combine(b, self.combiner, earlier, prefix), prefix)
+        return prefix, b.shuffle(prefix, [width - 1] * width)
+
+
+class CompensatedPrefix(Prefix):
+    """float64 has nothing wider to be carried in, so a long sum also carries the excess that its roundings left."""
+
+    @property
+    def size(self) -> int:
+        return 2
+
+    def start(self, afresh: bool = False) -> State:
+        return [*super().start(), self.b.constant(0.0, self.dtype, self.lanes)]
+
+    def advance(self, carried: State, term: Tile, in_lanes: bool) -> tuple[Tile, State]:
+        b, (carry, excess), (own, total) = self.b, carried, self._within(term, in_lanes)
+        following = b.apply("add", total, carry)
+        error = b.apply("subtract", b.apply("subtract", following, carry), total)
+        # Past an infinity the error is NaN, and there is nothing to correct.
+        is_finite = b.test("less", b.apply("absolute", error), b.constant(np.inf, self.dtype, self.lanes))
+        more = b.apply("where", is_finite, b.apply("add", error, excess), excess)
+        return b.apply("subtract", b.apply("add", own, carry), excess), [following, more]
 
 
 @dataclass
@@ -116,20 +161,3 @@ def position_dtype(at: Index, axes: tuple[tuple[str, int], ...], ranges: dict[st
 def running_dtype(combiner: Combiner, dtype: DType) -> DType:
     """A float32 prefix is carried in float64: a chain has no pairs to keep its error down."""
     return FLOAT64 if combiner.rounds(dtype) else dtype
-
-
-def running(b: Builder, combiner: Combiner, carry: Tile, term: Tile, in_lanes: bool) -> tuple[Tile, Tile]:
-    """The prefix at each lane's point, and the next carry. In a vector, the reach doubles at each step."""
-    prefix = b.spread(b.convert(term, carry.dtype), carry.lanes)
-    if not in_lanes:
-        total = combine(b, combiner, carry, prefix)
-        return b.convert(total, term.dtype), total
-    name, width = carry.lanes[-1]
-    for reach in (1 << power for power in range(width.bit_length() - 1)):
-        # The later half of each run takes the earlier half's total. Shifting zeros in instead would become
-        # `vexpand`, which on AMD's processors waits for its register's last value, and so chains all the vectors.
-        earlier = b.shuffle(prefix, (lane & -2 * reach | reach - 1 for lane in range(width)))
-        is_later = b.mask(((Index.of(name) % (2 * reach) - reach, reach),), carry.lanes)
-        prefix = b.apply("where", is_later, combine(b, combiner, earlier, prefix), prefix)
-    following = combine(b, combiner, carry, b.shuffle(prefix, [width - 1] * width))
-    return b.convert(combine(b, combiner, carry, prefix), term.dtype), following

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,8 +14,10 @@ from passlab.core.index import Index
 from passlab.core.ops.loops import MAX_TILE, Lanes
 from passlab.core.ops.points import grouped
 from passlab.passes.loops.accumulators import (
+    FLOAT64,
     Accumulator,
     BestPosition,
+    CompensatedPrefix,
     Prefix,
     ProductSum,
     position_dtype,
@@ -135,8 +138,10 @@ class LoopNest:
             details = self.b, combiner, types[ids[0]].dtype, lanes(outputs)
             yield Accumulator(*details) if combiner.arity == 1 else BestPosition(*details, self._first_position(ids[1]))
         for each in self.runnings:
-            combiner = each.attrs["combiner"]
-            yield Prefix(self.b, combiner, running_dtype(combiner, each.types[0].dtype), lanes(each.results))
+            combiner, dtype = each.attrs["combiner"], each.types[0].dtype
+            drifts = combiner == "add" and dtype == FLOAT64 and self.axes[-1].tiles > SUM_CHAIN
+            kind = CompensatedPrefix if drifts else Prefix
+            yield kind(self.b, combiner, running_dtype(combiner, dtype), lanes(each.results))
 
     def _first_position(self, id: int) -> Tile | None:
         source, axes = self.analysis.definitions[id], tuple(self._loop_order())
@@ -174,9 +179,9 @@ class LoopNest:
 
     def _each(self, *states: State) -> Iterator[tuple[Any, ...]]:
         """Each accumulator with its part of each state."""
-        combiners = [each.combiner for each in self.accumulators]
-        parts = ([part for _, part in grouped(combiners, state)] for state in states)
-        return zip(self.accumulators, *parts, strict=True)
+        remaining = [iter(state) for state in states]
+        for each in self.accumulators:
+            yield each, *(list(itertools.islice(tiles, each.size)) for tiles in remaining)
 
     def lower(self) -> State:
         """The nest's results."""
@@ -287,11 +292,11 @@ class LoopNest:
     def _body(self, frame: Frame, state: State) -> State:
         b, lowering, parts = self.b, self.lowering, list(self._each(state))
         reductions = parts[: len(parts) - len(self.runnings)]
-        for running, (accumulator, (carry,)) in zip(self.runnings, parts[len(reductions) :], strict=True):
+        for running, (accumulator, carried) in zip(self.runnings, parts[len(reductions) :], strict=True):
             if len(self.axes) > 1:
                 is_first = b.mask(frame.guards(((Index.of(running.attrs["axis"]), 1),)), ())
-                carry = b.apply("where", is_first, *accumulator.start(), carry)
-            lowering.carries[running.results[0]] = carry, carry
+                carried = [b.apply("where", is_first, *pair) for pair in zip(accumulator.start(), carried, strict=True)]
+            lowering.carries[running.results[0]] = accumulator, carried, carried
 
         def accumulate() -> State:
             b.location, live, following = self.nest.location, frame.live(self.tile), list[Tile]()
@@ -301,6 +306,6 @@ class LoopNest:
                 updated, terms = each.step(totals, terms[:count]), terms[count:]
                 for new, old in zip(updated, totals, strict=True):
                     following.append(b.apply("where", b.mask(live, each.lanes), new, old) if live else new)
-            return [*following, *(lowering.carries[running.results[0]][1] for running in self.runnings)]
+            return [*following, *(tile for each in self.runnings for tile in lowering.carries[each.results[0]][2])]
 
         return lowering.statements(self.region.body, frame, accumulate)

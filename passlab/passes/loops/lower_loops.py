@@ -73,7 +73,8 @@ class Lowering:
     def __init__(self, region: Region, graph: Graph, target: Target) -> None:
         self.b, self.target, self.analysis = Builder(graph), target, Analysis(region)
         self.tiles = {each.results[0]: Tile(each.results[0], each.types[0].dtype) for each in region.parameters}
-        self.carries: dict[int, tuple[Tile, Tile]] = {}  # of each `running`: before this point, and after it
+        # For each `running`: its accumulator, and what that carries before this point and after it.
+        self.carries: dict[int, tuple[accumulators.Prefix, State, State]] = {}
         self.copies: dict[int, tuple[int, Index]] = {}  # of scratch in lanes: an element is at `at * step + start`
         self.nests: list[tuple[int, set[int]]] = []  # the open ones: the depth before each, and what it writes
         self.index_dtypes: dict[int, accumulators.DType] = {}
@@ -146,9 +147,9 @@ class Lowering:
 
     def lower_running(self, statement: Instruction, frame: Frame) -> Tile:
         (id,), attrs, term = statement.results, statement.attrs, self.tiles[statement.args[0]]
-        carry = self.carries[id][0]
-        prefix, following = accumulators.running(self.b, attrs["combiner"], carry, term, attrs["axis"] in frame.lanes)
-        self.carries[id] = carry, following
+        accumulator, carried, _ = self.carries[id]
+        prefix, following = accumulator.advance(carried, term, attrs["axis"] in frame.lanes)
+        self.carries[id] = accumulator, carried, following
         return prefix
 
     def lower_when(self, when: Instruction, frame: Frame) -> None:
