@@ -98,7 +98,7 @@ EXACT = {
     "top k of 64 bits": (lambda x: pl.nn.top_k(x, 2), whole(3, 90, dtype=np.uint64)),
     "sort": (lambda x: np.argsort(x, kind="stable"), whole(2, 150)),
     "top k of a lone row": (lambda x: pl.nn.top_k(x, 2), whole(140_001, dtype=np.int8)),
-    "top k of a ragged row": (lambda x: pl.nn.top_k(x, 20), whole(2, 5003) * whole(2, 5003, seed=1)),
+    "top k of a ragged row": (lambda x: pl.nn.top_k(x, 15), whole(2, 5003) * whole(2, 5003, seed=1)),
     "scan in chunks": (lambda x: (x + 1).cumsum(), whole(40_003)),
     "scan of columns in chunks": (
         lambda x: np.minimum.accumulate(x + np.arange(300, 0, -1)[:, None], 0),

@@ -207,6 +207,12 @@ def test_the_debugger_checks_and_times_on_the_gpu(real):
     assert all(0 < each.seconds < 1 for each in recording.benchmark(seconds=0.01).kernels)
 
 
+def test_the_code_for_the_oldest_tensor_cores_runs_on_later_ones(real, monkeypatch):
+    monkeypatch.setattr(gpu(), "architecture", "sm_75")
+    a, b = whole(52, 150, dtype=np.float16), whole(150, 44, dtype=np.float16, seed=1)
+    assert_equal(jit(np.matmul)(a, b), a @ b)
+
+
 def test_numbas_arrays_on_their_own_stream(real):
     cuda, x = toolchain.intrinsics().cuda, whole(4, 64)
     result = jit(centred)(cuda.to_device(x, stream=cuda.stream()))

@@ -52,6 +52,8 @@ def test_schedules(function, shape, expected):
     ("name", "function", "shape", "reason"),
     [
         ("stage-products", lambda x: x[:2] @ x, (64, 64), "hardly used again"),
+        ("shortlist-rankings", lambda x: pl.nn.top_k(x, 100), (2000,), "most of the row"),
+        ("select-parts", lambda x: np.concatenate([x[1:], x[2:], x[3:], x[4:]]), (9,), "too many parts"),
         ("stage-transposes", lambda x: x.T, (3, 500), "an axis of 3"),
         ("vectorize-accesses", lambda x: x[::3] * 2, (4003,), "not aligned"),
     ],
@@ -71,6 +73,39 @@ def test_only_a_stage_that_cannot_fill_the_gpu_is_split(function, shape, grids):
     assert shape == (1000,) or max(each.attrs["blocks"] for each in found) >= 256
 
 
+@pytest.mark.parametrize(
+    ("name", "program", "note"),
+    [
+        ("shortlist-rankings", "top k of a ragged row", ""),
+        ("select-parts", "roll", ""),
+        ("split-scans", "scan in chunks", "10 chunks"),
+        ("split-scans", "scan of columns in chunks", "10 chunks"),
+        ("spread-scatters", "histogram", "a copy for each 32"),
+        ("spread-scatters", "sorted scatter", "sorted"),
+        ("spread-scatters", "last write wins", "sorted"),
+    ],
+)
+def test_a_pass_fires_and_is_right(name, program, note):
+    function, *arrays = EXACT[program]
+    step = step_of(name, function, *arrays)
+    assert note in step.rewrites[0].note
+    assert_equal(pl.evaluate(step.after, *arrays), function(*arrays))
+
+
+@pytest.mark.parametrize(
+    ("options", "used"),
+    [
+        ({}, True),
+        ({"flush_denormals": True}, False),
+        ({"pipeline": CUDA.configure("stage-products", tensor_cores=False)}, False),
+    ],
+)
+def test_constant_weights_stay_narrow_for_the_tensor_cores(options, used):
+    weights = whole(256, 256, dtype=np.float16)
+    executable = lowered(lambda x: x @ pl.constant(weights), weights, **options)
+    assert len(executable.kernels) == 1 and bool(nodes(executable, "mma")) == used
+
+
 def test_a_row_is_read_once_in_wide_loads_and_stays_in_registers():
     executable = lowered(softmax, ones(4096, 1024))
     (kernel,) = executable.kernels
@@ -86,7 +121,7 @@ def test_a_buffer_at_an_odd_offset_gets_no_wide_loads():
     assert_equal(simulated(b.module)(whole(4097)), -whole(4097)[1:])
 
 
-@pytest.mark.parametrize("name", ["rows across warps", "matmul", "top k", "scatter", "loop"])
+@pytest.mark.parametrize("name", ["rows across warps", "matmul", "tensor cores", "top k", "scatter", "loop"])
 def test_every_snapshot_parses_back_and_is_right(name):
     function, *arrays = EXACT[name]
     recording = pl.debug(function, *arrays, target="cuda", simulate=True)
@@ -184,6 +219,8 @@ def test_a_barrier_orders_an_exchange():
         ("st(%out, %a, at=[lane])", "nothing binds"),
         ("%b = shuffle_xor(%a, distance=32)", "within a warp"),
         ("%b = shared : f32[20000]", "may share"),
+        ("%b, %c, %d, %e = ld_matrices(%in, at=[0], transposed=False)", "16-bit floats"),
+        ("%b, %c, %d, %e = mma(%a, %a, dtype=f16)", "six u32 words"),
         ("%b = load(%in, at=[0])", "cannot be in a grid"),
     ],
 )

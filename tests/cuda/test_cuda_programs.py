@@ -2,7 +2,19 @@
 
 import numpy as np
 import pytest
-from cuda_programs import EXACT, as_tuple, assert_equal, assert_same_bits, on_each_device, softmax, whole
+from cuda_programs import (
+    BF16,
+    EXACT,
+    MANY_ROWS,
+    added_at,
+    as_tuple,
+    assert_equal,
+    assert_same_bits,
+    on_each_device,
+    softmax,
+    whole,
+    widened_product,
+)
 
 import passlab as pl
 from passlab.core import numerics
@@ -40,6 +52,36 @@ def test_long_sums_do_not_drift(jit, shape, axis):
 def test_a_deep_product_stays_within_its_bound(jit):
     a = np.full((4, 5000), 0.1, np.float32)
     np.testing.assert_allclose(jit(np.matmul)(a, a.T), a.astype(float) @ a.T, rtol=numerics.CONTRACTION_TOLERANCE)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, BF16])
+def test_the_tensor_cores_keep_the_bound_of_a_float32_product(jit, dtype):
+    a = np.random.default_rng(0).uniform(0.9, 1, (16, 3000)).astype(dtype)
+    wanted = a.astype(float) @ a.astype(float).T
+    np.testing.assert_allclose(jit(widened_product)(a, a.T), wanted, rtol=numerics.CONTRACTION_TOLERANCE)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, BF16])
+def test_the_tensor_cores_keep_infinities_and_denormals_to_their_places(jit, dtype):
+    a, b = np.zeros((19, 21), dtype), np.ones((21, 13), dtype)
+    a[0, 20], a[1, 0], a[2, :3], a[18, 5] = np.inf, np.nan, numerics.float_info(a.dtype).smallest_subnormal, -np.inf
+    b[20, 12] = 0
+    with np.errstate(invalid="ignore"):
+        assert_equal(jit(widened_product)(a, b), widened_product(a, b))
+
+
+def test_negative_zeros_outlast_the_chunks_of_a_scan_and_the_copies_of_a_scatter(jit):
+    x = np.where(np.arange(40_000) == 30_000, np.float32(0), np.float32(-0.0))
+    assert_same_bits(jit(np.cumsum)(x), np.cumsum(x))
+    arrays = x[:9], MANY_ROWS % 4, np.where(MANY_ROWS % 4 == 1, np.float32(0), np.float32(-0.0))
+    assert_same_bits(jit(added_at)(*arrays), added_at(*arrays))
+
+
+@pytest.mark.parametrize("name", ["scatter into copies", "sorted scatter"])
+def test_a_scatter_that_is_spread_still_checks_its_rows(jit, name):
+    function, x, rows, updates = EXACT[name]
+    with pytest.raises(IndexError):
+        jit(function)(x, np.append(rows[1:], len(x)), updates)
 
 
 def test_a_variance_survives_a_large_mean(jit):

@@ -1,4 +1,4 @@
-"""Many kernels to PTX at once. numba is written in Python and takes a second or so for each, so processes share them."""
+"""Many kernels to PTX at once. numba is written in Python and takes about a second for each, so processes help."""
 
 from __future__ import annotations
 

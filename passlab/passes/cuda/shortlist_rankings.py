@@ -1,7 +1,7 @@
 """Find the first few of a long row by ranking two short ones.
 
-    rank(x[10000], count=5)  ->  groups = rank(the best of each 32 of x, count=5)
-                                 rank(the 5 * 32 elements of those groups, count=5)
+    rank(x[10000], count=5)  ->  groups = rank(the best of each 64 of x, count=5)
+                                 rank(the 5 * 64 elements of those groups, count=5)
 
 The first five elements lie in the five groups whose best elements come first. So the row is read once, by a plain
 reduction, at the speed of memory.
@@ -18,7 +18,7 @@ from passlab.passes.cuda.spread import power_of_two
 from passlab.passes.loops.ranking.row import sortable
 
 LEAST_GAIN = 4  # the row is this many times as long as the two together
-LEAST_LENGTH, LEAST_GROUP = 1024, 32
+LEAST_LENGTH, LEAST_GROUP = 1024, 64
 
 
 @rule("rank", kind="exact")
