@@ -24,12 +24,12 @@ from passlab.passes.cuda.restaging import combined, neutral, replace_stages
 from passlab.passes.dense.writer import Code, Writer, cone
 from passlab.passes.kernel.nests import accesses, body_of, fresh_name, points
 from passlab.passes.loops.analysis import Analysis
-from passlab.passes.loops.ranking.row import FIRST, INT32, INT64, MAX_LENGTH, index
+from passlab.passes.loops.ranking.row import FIRST, INT32, INT64, MAX_LENGTH
 
 LEAST_UPDATES = 256
 MOST_COPIED = 1 << 23  # elements, in all the copies
 LEAST_CHUNK, MOST_CHUNK = 32, 512  # updates for each copy
-SORTED_CHUNK = 16
+SORTED_CHUNK = 8
 NO_ROW = -1
 
 
@@ -123,12 +123,9 @@ class _Scatter:
         value: Value = self.writer.copy(code, point, ((number, self.count),))
         return value
 
-    def _combine(self, buffer: Value, at: Index, row: Value, rows: int, element: Value) -> None:
-        """Into the buffer at `at`, and `row` rows further on. No other thread is there, so a plain store will do."""
-        at, guards = at + FIRST * self.width, ((FIRST, rows),)
-        if self.combiner:
-            (element,) = self.combiner.combine([load(buffer, at, row, guards=guards)], [element])
-        store(buffer, at, element, row, guards=guards)
+    def _merged(self, earlier: Value, later: Value) -> Value:
+        merged: Value = self.combiner.combine([earlier], [later])[0] if self.combiner else later
+        return merged
 
     def _with_copies(self, updates: Updates) -> None:
         loop, size, dtype = self.writer.loop, self.type.size, self.type.dtype
@@ -139,7 +136,8 @@ class _Scatter:
             def update(step: Index) -> None:
                 number = step * count + copy  # so that neighbouring threads read neighbouring updates
                 row, element = updates.row(number), updates.element(number, column)
-                self._combine(copies, copy * size + column, row, self.rows, element)
+                at = copy * size + FIRST * self.width + column
+                store(copies, at, element, row, guards=((FIRST, self.rows),), combiner=self.combiner)
 
             loop({"n": self.chunk}, update, ordered=True)
 
@@ -147,7 +145,7 @@ class _Scatter:
             total = combined(self.writer, count, lambda copy: load(copies, copy * size + at), self.combiner, dtype)
             bits = f"u{dtype.itemsize}" if dtype.kind == "f" else dtype
             old, is_untouched = load(self.target, at), total.view(bits) == neutral(self.combiner, dtype).view(bits)
-            store(self.target, at, where(is_untouched, old, *self.combiner.combine([old], [total])))
+            store(self.target, at, where(is_untouched, old, self._merged(old, total)))
 
         self._grid({"e": count * size}, lambda at: store(copies, at, neutral(self.combiner, dtype)))
         self._grid({"copy": count, "column": self.width}, fill)
@@ -174,18 +172,21 @@ class _Scatter:
         rows, elements = scratch(tensor(INT64, (count,))), scratch(tensor(self.type.dtype, (count, width)))
 
         def apply(chunk: Index, column: Index) -> None:
-            first, left_at = chunk * SORTED_CHUNK, chunk * width + column
-            continued = updates.row(first - 1)
-            store(rows, chunk, where(updates.row(first) == continued, continued, NO_ROW), guards=((column, 1),))
-            store(elements, left_at, updates.element(first, column))
-
-            def update(step: Index) -> None:
-                row, element = updates.row(first + step), updates.element(first + step, column)
-                self._combine(self.target, column, where(row == continued, NO_ROW, row), self.rows, element)
-                joins = (row == continued) & (index(step) > 0)
-                self._combine(elements, left_at, joins.astype(INT64) - 1, 1, element)
-
-            self.writer.loop({"n": SORTED_CHUNK}, update, ordered=True)
+            first, at, guards = chunk * SORTED_CHUNK, FIRST * width + column, ((FIRST, self.rows),)
+            continued, *own = (updates.row(first + step) for step in range(-1, SORTED_CHUNK))
+            total = left = updates.element(first, column)
+            for step, row in enumerate(own):
+                if step:
+                    element = updates.element(first + step, column)
+                    total = where(row == own[step - 1], self._merged(total, element), element)
+                    left = where(row == continued, total, left)
+                ends = where(row == own[step + 1], NO_ROW, row) if step + 1 < SORTED_CHUNK else row
+                ends = where(row == continued, NO_ROW, ends)
+                # No other chunk is at this row, so a plain store will do.
+                new = self._merged(load(self.target, at, ends, guards=guards), total)
+                store(self.target, at, new, ends, guards=guards)
+            store(rows, chunk, where(own[0] == continued, continued, NO_ROW), guards=((column, 1),))
+            store(elements, chunk * width + column, left)
 
         def row(number: Index) -> Value:
             return where(emit("inside", guards=((number, count),)), load(rows, number), NO_ROW)
