@@ -24,7 +24,7 @@ from passlab.debugger.align import Alignment, ids_agree
 from passlab.debugger.judge import Difference, Expression, Shaker, Tolerance, Verdict, judge
 from passlab.debugger.pairing import Cone, Pair, Pairing
 from passlab.debugger.runs import Rehearsal, Run, all_same, evaluate
-from passlab.debugger.shaking import CONTRACTION_ULPS, Shake, Shaken, Wide, hides_roundings
+from passlab.debugger.shaking import CONTRACTION_ULPS, Shake, Shaken, Wide, hides_roundings, rounds_its_argument
 from passlab.debugger.snapshot import same_instruction
 from passlab.debugger.values import Entry, Values, array_of
 
@@ -246,6 +246,7 @@ class _Comparison:
 
         working = [each for each in cone.nodes if each.op != "constant"]
         is_one_op = len(working) == 1 and OPS[working[0].op].elementwise and not OPS[working[0].op].expansion
+        is_one_op = is_one_op and not rounds_its_argument(working[0])
         inside = [inner for each in cone.nodes for region in each.regions for inner in region.walk()]
         olds = [values[id] for id in pair[0]]
         shaker = Shaker(shaken, None if any(map(hides_roundings, cone.nodes + inside)) else olds)

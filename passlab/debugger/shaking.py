@@ -66,6 +66,8 @@ class Shaken(Rehearsal):
             with Graph() as graph:
                 region = graph.region(self.operand_types(instruction), lambda *each: expand(*each, **instruction.attrs))
             return self.nested().run(region, *operands)
+        if rounds_its_argument(instruction) and self.trial != STILL and not self.shake.only_nans:
+            operands = [self._moved(each, _sizes(each), self.shake.ulps) for each in operands]
         results = super().compute(instruction, operands)
         if self.trial == STILL or op.uses_machine or not results or not is_inexact(results[0].dtype):
             return results
@@ -214,6 +216,11 @@ def hides_roundings(instruction: Instruction) -> bool:
     """Whether it is a composite whose exact meaning hides the sums and cancellations of its expansion."""
     op = OPS[instruction.op]
     return op.expansion is not None and not op.uses_machine
+
+
+def rounds_its_argument(instruction: Instruction) -> bool:
+    """A complex128 power is exp(w * log(z)) with nothing wider to work in, so its error grows with the exponent."""
+    return instruction.op in ("power", "exp2", "expm1") and instruction.types[0].dtype == np.complex128
 
 
 def rounds(instruction: Instruction, operands: Sequence[np.ndarray]) -> bool:

@@ -85,3 +85,16 @@ def test_a_long_float64_prefix_sum_does_not_drift(shape, axis):
     assert np.signbit(cumsum(np.full(shape, -0.0))).all()
     np.moveaxis(x, axis, 0)[500] = np.inf
     np.testing.assert_array_equal(cumsum(x) == np.inf, counts > 500)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_a_negative_power_of_a_huge_complex_number_is_zero(dtype):
+    z = np.array([-np.inf, 3e38 + 3e38j], dtype)
+    assert not pl.jit(lambda z: z**-99)(z).any()
+    assert not pl.evaluate(pl.trace(lambda z: z**-99, z), z).any()
+
+
+def test_a_complex128_power_may_lose_the_digits_of_its_angle():
+    z, w = np.array([0.6 + 0.8j, -1, -1]), np.array([1e6, 1e20, -1.7e308], np.complex128)
+    assert_right(pl.trace(np.power, z, w), z, w)
+    assert_right(pl.trace(np.exp2, z), z - 22458j)

@@ -69,8 +69,12 @@ def sigmoid(x: np.ndarray) -> Any:
 def power(x: np.ndarray, y: np.ndarray) -> Any:
     if x.dtype.kind in "iu":  # a negative exponent gives the true power, truncated
         return np.where((y < 0) & (abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
+    result = np.power(widen(x), widen(y))
+    if x.dtype.kind == "c":  # NumPy multiplies out a whole exponent, and may overflow on its way to 0
+        vanishes = (abs(x) > 1) & ~np.isnan(x) & np.isfinite(y) & (y.real < 0) & (y.imag == 0)
+        result = np.where(np.isnan(result) & vanishes, 0, result)
     # A square is one multiply, as it is in NumPy, so the rewrite of one into the other is exact.
-    return np.where(y == 2, multiply(x, x), np.power(widen(x), widen(y)))
+    return np.where(y == 2, multiply(x, x), result)
 
 
 def extremum(ufunc: np.ufunc) -> Callable[[np.ndarray, np.ndarray], Any]:

@@ -188,10 +188,12 @@ def whole_power(z: Parts, count: int) -> Parts:
     """z**count, by repeated squaring."""
     if count == 0:
         return z.filled(1)
+    if count < 0:
+        return whole_power(divide(z.filled(1), z), -count)  # z**-count might overflow on the way to a small result
     result = z
-    for bit in f"{abs(count):b}"[1:]:
+    for bit in f"{count:b}"[1:]:
         result = result * result * z if bit == "1" else result * result
-    return result if count > 0 else divide(z.filled(1), result)
+    return result
 
 
 @formula

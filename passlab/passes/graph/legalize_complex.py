@@ -31,8 +31,6 @@ from passlab.passes.graph.patterns import splat_of
 
 # NumPy multiplies out a whole exponent below this size, so that 1j**2 is exactly -1.
 LARGEST_MULTIPLIED_POWER = 100
-# complex128 has nothing wider to work in. This allows for |w * log(z)| up to about 1000, past which exp overflows.
-POWER_ULPS = 4096
 
 
 def legalize_complex(module: Module) -> Module:
@@ -44,9 +42,8 @@ def legalize_complex(module: Module) -> Module:
             result = method(node, *map(split, node.operands))
             joined = emit("complex", result.real, result.imag) if isinstance(result, Parts) else result
             exact = method in (on_each_part, convert_parts, count_in_reals) and not node.attrs.get("combiner")
-            ulps = POWER_ULPS if method is by_formula_in_float64 and joined.dtype == np.complex128 else None
             kind = "exact" if exact else "approximate"
-            rebuilder.replace(node, joined, method.__name__, kind=kind, ulps=ulps, function=method)
+            rebuilder.replace(node, joined, method.__name__, kind=kind, function=method)
     return apply_rules(rebuilder.finish(), [interleave_parts])
 
 
