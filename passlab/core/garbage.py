@@ -19,3 +19,8 @@ def without_collection() -> Iterator[None]:
         yield
     finally:
         gc.enable()
+
+
+def collect_young() -> None:
+    """Do now the search that would follow the pause. It is for a thread that is about to wait anyway."""
+    gc.collect(1 if gc.get_count()[1] >= gc.get_threshold()[1] else 0)

@@ -14,6 +14,7 @@ from passlab.backends.cpu.abi import KERNEL_PREFIX, KernelCode
 from passlab.backends.cpu.runtime import system
 from passlab.backends.cpu.runtime.library import runtime
 from passlab.core.errors import UnsupportedError
+from passlab.core.garbage import collect_young
 from passlab.core.target import Target, named_target
 
 INLINED_PREFIX = "@inlined"  # of a kernel that is defined beside the program, for LLVM to inline
@@ -118,6 +119,7 @@ class Linker:
         for batch in batches:
             self._start(batch, last=batch is batches[-1])
         imports = runtime().symbols | {name: code[name] for name, code in known.items()}
+        collect_young()  # while other threads compile
         code = llvm.load(self._generator.finish(), imports, ["program", *(kernels.keys() - known.keys())])
         for name in kernels:
             _cache[cpu, name] = known.get(name, code)
