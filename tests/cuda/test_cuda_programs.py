@@ -17,7 +17,7 @@ from cuda_programs import (
 )
 
 import passlab as pl
-from passlab.core import numerics
+from passlab.core import numerics, ops
 from passlab.debugger.fuzz.hints import Hints
 from passlab.debugger.fuzz.programs import random_program
 
@@ -47,6 +47,15 @@ def test_random_programs_are_right_at_every_step(simulate, seed):
 def test_long_sums_do_not_drift(jit, shape, axis):
     x = np.full(shape, 0.1, np.float32)
     assert numerics.ulp_error(jit(lambda x: x.sum(axis))(x), x.sum(axis, np.float64)).max() <= 8
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((250, 4), 0), ((20_003, 2), 0), ((30_001,), 0)])
+def test_long_scans_of_float64_do_not_drift(jit, shape, axis):
+    x, compiled = np.full(shape, 0.1), jit(lambda x: x.cumsum(axis))
+    assert numerics.ulp_error(compiled(x), np.ones(shape).cumsum(axis) * 0.1).max() <= 8
+    x[:100], x[100:], x[150], x[200] = -0.0, 1, np.inf, -np.inf
+    with np.errstate(invalid="ignore"):
+        assert_same_bits(compiled(x), x.cumsum(axis))
 
 
 def test_a_deep_product_stays_within_its_bound(jit):
@@ -82,6 +91,17 @@ def test_a_scatter_that_is_spread_still_checks_its_rows(jit, name):
     function, x, rows, updates = EXACT[name]
     with pytest.raises(IndexError):
         jit(function)(x, np.append(rows[1:], len(x)), updates)
+
+
+@pytest.mark.parametrize("mode", ["clip", "drop"])
+@pytest.mark.parametrize(("dtype", "combiner"), [(bool, "add"), (BF16, "maximum"), (np.complex64, None)])
+def test_a_scatter_that_is_spread_takes_any_dtype_and_mode(jit, dtype, combiner, mode):
+    def function(x, updates, rows, columns):
+        return ops.scatter(x, updates, rows, columns, combiner=combiner, mode=mode)
+
+    rows, columns = (whole(301, dtype=np.int8, seed=seed) * 2 for seed in (1, 2))
+    arrays = whole(7, 5, 3, dtype=dtype), whole(301, 3, dtype=dtype, seed=3), rows, columns
+    assert_same_bits(jit(function)(*arrays), pl.evaluate(pl.trace(function, *arrays), *arrays))
 
 
 def test_a_variance_survives_a_large_mean(jit):

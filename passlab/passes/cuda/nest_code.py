@@ -16,7 +16,15 @@ from passlab.passes.cuda.spread import Spread, is_free
 from passlab.passes.cuda.teams import Merge, Team, in_pairs
 from passlab.passes.kernel.nests import Statements, accesses, body_of
 from passlab.passes.kernel.nests import points as count_points
-from passlab.passes.loops.accumulators import Accumulator, BestPosition, ProductSum, running_dtype
+from passlab.passes.loops.accumulators import (
+    FLOAT64,
+    Accumulator,
+    BestPosition,
+    CompensatedPrefix,
+    Prefix,
+    ProductSum,
+    running_dtype,
+)
 from passlab.passes.loops.analysis import Analysis, is_scan
 from passlab.passes.loops.builder import State, Tile
 from passlab.passes.loops.loop_nest import PRODUCT_CHAIN, SUM_CHAIN
@@ -108,7 +116,8 @@ class NestCode:
             raise UnsupportedError(f"the {nest.op} from {nest.location} has a form that only the CPU compiles")
         self.sizes = dict(sorted(nest.attrs["axes"], key=lambda axis: axis[0] in scanned))
         self.reducers = self._reducers()
-        self.carries: dict[int, list[Tile]] = {}  # of each `running`, for each outer point
+        self.scanners = {each.results[0]: self._scanner(each) for each in self.runnings}
+        self.carries: dict[int, list[State]] = {}  # of each `running`, for each outer point
 
     def _reducers(self) -> list[Accumulator]:
         types = self.region.output_types
@@ -121,9 +130,13 @@ class NestCode:
             for combiner, (first, *rest) in grouped(self.nest.attrs["combiners"], types)
         ]
 
-    def _scanner(self, running: Instruction) -> Accumulator:
-        combiner = running.attrs["combiner"]
-        return Accumulator(self.b, combiner, running_dtype(combiner, running.types[0].dtype), ())
+    def _scanner(self, running: Instruction) -> Prefix:
+        """A long sum of float64 would drift. That is lost in the rounding if the kernel's arrays are all narrower."""
+        combiner, dtype = running.attrs["combiner"], running.types[0].dtype
+        arrays = (each.types[0] for each in self.code.analysis.definitions.values() if each.op == "parameter")
+        drifts = combiner == "add" and dtype == FLOAT64 and count_points(self.nest) > SUM_CHAIN * self.spread.threads
+        kind = CompensatedPrefix if drifts and any(each.dtype == FLOAT64 for each in arrays) else Prefix
+        return kind(self.b, combiner, running_dtype(combiner, dtype), ())
 
     def _merge(self, totals: State, later: State) -> State:
         """Of one outer point's partial results, or of several in a row."""
@@ -143,7 +156,7 @@ class NestCode:
         count = len(state)
         if turns:
             code.order(self.nest, self.outer, self.sharing or (self.unison if turns > 1 else None))
-            carries = [self._scanner(each).start(afresh=True)[0] for each in self.runnings for _ in self.outer]
+            carries = [tile for each in self.scanners.values() for _ in self.outer for tile in each.start()]
             is_sum = not self.runnings and any(each.combiner.rounds(each.dtype) for each in self.reducers)
             at_once = self.spread.vector * self.spread.batch
             chain = max(PRODUCT_CHAIN // at_once, 2) if self.nest.op == "contract" else SUM_CHAIN
@@ -167,7 +180,9 @@ class NestCode:
         ]
         count, repeats = len(self.nest.results) * len(self.outer), not number.is_constant
         carries = iter(state[count:])
-        self.carries = {each.results[0]: list(itertools.islice(carries, len(self.outer))) for each in self.runnings}
+        self.carries = {
+            id: [list(itertools.islice(carries, each.size)) for _ in self.outer] for id, each in self.scanners.items()
+        }
         if repeats:
             code.memory.forget()
         code.scans.append(self)
@@ -178,7 +193,7 @@ class NestCode:
             code.settle()  # a slow member may still be reading what the next turn writes
         pairs = zip(self._per_point(state[:count]), groups, strict=True)
         totals = [total for before, group in pairs for total in self._accumulate(before, group)]
-        return [*totals, *(carry for each in self.carries.values() for carry in each)]
+        return [*totals, *(tile for each in self.carries.values() for carry in each for tile in carry)]
 
     def _or_else(self, point: Point, values: State, otherwise: State) -> State:
         """A point that is past the end of the nest has other values."""
@@ -198,22 +213,24 @@ class NestCode:
 
     def running(self, running: Instruction, points: Sequence[Point]) -> None:
         """Each thread's own points make a chain, which starts from the carry and the totals of the earlier members."""
-        b, scanner, (id,), size = self.b, self._scanner(running), running.results, len(points) // len(self.outer)
-        identity = scanner.start(afresh=True)
+        b, (id,), size = self.b, running.results, len(points) // len(self.outer)
+        scanner = self.scanners[id]
+        start = scanner.start()
+        identity = start[:1]
         for copy, first in enumerate(range(0, len(points), size)):
-            group, carry = points[first : first + size], [self.carries[id][copy]]
+            group, carry = points[first : first + size], self.carries[id][copy]
             terms = [
                 self._or_else(each, [b.convert(each.values[running.args[0]], scanner.dtype)], identity)
                 for each in group
             ]
             if len(self.sizes) > 1:
                 is_first = b.mask(((group[0].axes[running.attrs["axis"]], 1),), ())
-                carry = [b.apply("where", is_first, *identity, *carry)]
-            prefix: State = carry
+                carry = [b.apply("where", is_first, *pair) for pair in zip(start, carry, strict=True)]
+            chain = carry
             if self.sharing:
-                before, total = self.sharing.scan(in_pairs(scanner.merge, terms), identity, scanner.merge)
-                prefix = scanner.merge(carry, before)
-            for point, term in zip(group, terms, strict=True):
-                prefix = scanner.merge(prefix, term)
-                point.values[id] = b.convert(prefix[0], running.types[0].dtype)
-            (self.carries[id][copy],) = scanner.merge(carry, total) if self.sharing else prefix
+                (before,), (total,) = self.sharing.scan(in_pairs(scanner.merge, terms), identity, scanner.merge)
+                _, chain = scanner.advance(carry, before, in_lanes=False)
+            for point, (term,) in zip(group, terms, strict=True):
+                prefix, chain = scanner.advance(chain, term, in_lanes=False)
+                point.values[id] = b.convert(prefix, running.types[0].dtype)
+            self.carries[id][copy] = scanner.advance(carry, total, in_lanes=False)[1] if self.sharing else chain
