@@ -44,8 +44,8 @@ class DeviceCalls:
         if found is None or not _still_serves(found, leaves):
             copies = [leaf.copy_to_host() if isinstance(leaf, DeviceArray) else leaf for leaf in leaves]
             call: Arguments = self.source.accept_call(*tree.build(copies))
-            found, accepted = self.specialise(*call), flatten(call)[0]
-            if len(accepted) == len(leaves):  # or else a model made one array of a list
+            found, (accepted, accepted_tree) = self.specialise(*call), flatten(call)
+            if accepted_tree == tree:  # or else a model made one array of a list
                 self._remember(key, found, leaves)
             originals = dict(zip(map(id, copies), leaves, strict=True))
             leaves = [originals.get(id(leaf), leaf) for leaf in accepted]

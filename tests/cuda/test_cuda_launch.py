@@ -140,6 +140,24 @@ def test_a_replay_reads_captured_arrays_and_checks_indices(either):
         compiled(rows)
 
 
+def test_replays_share_the_memory_that_their_copies_pass_through(fake):
+    def function(x):
+        return fibonacci(x, x * 2)
+
+    compiled, arrays = jit(function), [on_gpu(whole(900, seed=seed)) for seed in range(6)]
+    counts = set()
+    for seed, x in [*enumerate(arrays)] * 3:
+        assert_equal(compiled(x), function(whole(900, seed=seed)))
+        counts.add(len(fake.driver.blocks))
+    assert len(counts) == 1 and compiled.executable(x)._asides
+
+
+def test_a_model_takes_a_list_of_one_at_every_call(either):
+    compiled, x = pl.compile(pl.trace(np.add, whole(1, 4), whole(1)), target="cuda"), whole(1, 4)
+    for _ in range(2):
+        assert_equal([compiled(on_gpu(x), [1.0]), compiled([on_gpu(x[0])], x[0, :1])], [x + 1, x + x[0, 0]])
+
+
 def test_results_that_are_kept_do_not_share_memory(either):
     compiled, x = jit(lambda x, step: thrice_centred(x) + step), on_gpu(whole(5, 20))
     results = [compiled(x, float(step)) for step in range(20)]

@@ -1,6 +1,7 @@
 """What numba-cuda makes of the source: it compiles, ptxas likes it, and the PTX computes what the evaluator does."""
 
 import itertools
+import os
 import re
 import runpy
 import sys
@@ -149,7 +150,10 @@ def test_the_oldest_tensor_cores_take_float16_and_refuse_bfloat16():
         kernel.ptx("sm_75")
 
 
-def test_other_processes_compile_their_share(monkeypatch):
+def test_other_processes_compile_their_share(monkeypatch, tmp_path):
+    (tmp_path / "numpy.py").write_text("raise SystemExit(1)")  # which they must not import
+    monkeypatch.setattr(sys, "path", list(map(os.path.abspath, sys.path)))
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(batch, "WORKER_LINES", 1)
     monkeypatch.setattr(batch, "available_cores", lambda: 2)
     monkeypatch.setattr(toolchain, "COMPILED", {})

@@ -17,7 +17,7 @@ from passlab.backends.cuda.kernels import aligned
 from passlab.backends.cuda.layout import STATUS, Bound, Layout
 from passlab.backends.cuda.replay import Replay
 from passlab.backends.cuda.simulator import Simulator
-from passlab.backends.cuda.steps import Call, Loader, download, raise_if_failed, upload
+from passlab.backends.cuda.steps import Asides, Call, Loader, download, raise_if_failed, upload
 from passlab.backends.executable import Executable, external_array
 from passlab.core.errors import Error
 from passlab.core.ir import Module
@@ -39,6 +39,7 @@ class CudaExecutable(Executable):
         self._takes, self._gives = list(map(_kind, module.body.parameter_types)), module.body.output_types
         self._sizes = [type.nbytes for type in self._gives]
         self._replays: dict[tuple[int, ...], Replay] = {}
+        self._asides: Asides = {}  # every replay uses the same
         self._loaded: dict[int, Loaded] = {}
         self._lock, self._running = threading.RLock(), False  # there is one arena, so calls queue their work in turn
 
@@ -123,7 +124,7 @@ class CudaExecutable(Executable):
         device, layout = self.device, self.layout
         given = dict(zip(layout.given, addresses, strict=True))
         roots = self._constants[1] | {root: arena.address + offset for root, offset in layout.offsets.items()} | given
-        call, was_running = Call(device, layout, roots, load, seed), self._running
+        call, was_running = Call(device, layout, roots, self._asides, load, seed), self._running
         self._running = True
         try:
             call.run(self.module.body)

@@ -10,7 +10,7 @@ from passlab.backends.cuda.toolchain import DEFAULT_ARCHITECTURE, Resources
 from passlab.core.errors import UnsupportedError
 from passlab.core.ir import Instruction
 
-ALIGNMENT = 256  # bytes
+ALIGNMENT = 256  # bytes, as cuMemAlloc's
 
 
 def aligned(size: int) -> int:

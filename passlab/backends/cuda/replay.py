@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from passlab.backends.cuda.device import Block, Device, Launch
+from passlab.backends.cuda.device import Device, Launch
 
 LEAST_LAUNCHES = 3  # of a graph; fewer are launched as quickly one by one
 MOST_LAUNCHES = 50_000  # that are recorded
@@ -18,7 +18,6 @@ class Replay:
     def __init__(self, device: Device) -> None:
         self.device, self.runs = device, 0
         self.launches: list[Launch] = []
-        self.blocks: dict[tuple[int, int], Block] = {}  # which they use in passing
         self.graph: Callable[[], None] | None = None
 
     def record(self, launch: Launch) -> None:

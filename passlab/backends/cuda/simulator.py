@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from passlab.backends.cuda.device import Block, Device, Loaded
+from passlab.backends.cuda.kernels import ALIGNMENT
 from passlab.backends.cuda.source import HEADER, Source
 from passlab.core import numerics, tensor_cores
 from passlab.core.errors import KernelFault
@@ -26,7 +27,6 @@ from passlab.core.op import OPS
 from passlab.core.ops.meanings import converted
 from passlab.core.types import DTYPES, DType, tensor
 
-ALIGNMENT = 256  # as cuMemAlloc's
 RUBBISH = 0xFF  # in new memory. As a float it is NaN.
 
 

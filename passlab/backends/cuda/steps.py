@@ -12,7 +12,7 @@ import numpy as np
 from passlab.backends.cuda.device import Block, Device, Loaded, as_bytes
 from passlab.backends.cuda.layout import NAMING, STATUS, Bound, Layout
 from passlab.backends.cuda.replay import Replay
-from passlab.core.buffers import OUT, Buffers
+from passlab.core.buffers import OUT
 from passlab.core.errors import UnsupportedError
 from passlab.core.evaluate import Machine
 from passlab.core.ir import Instruction, Region
@@ -20,6 +20,7 @@ from passlab.core.ops.buffers import run_invoke
 from passlab.core.types import Type
 
 Loader = Callable[[Bound], Loaded]
+Asides = dict[tuple[int, int], Block]  # memory that copies pass through, by size and number
 
 
 def upload(device: Device, address: int, array: np.ndarray) -> None:
@@ -42,9 +43,11 @@ def raise_if_failed(device: Device, layout: Layout, status: int) -> None:
 
 
 class Call:
-    def __init__(self, device: Device, layout: Layout, roots: dict[int, int], load: Loader, seed: int | None) -> None:
+    def __init__(
+        self, device: Device, layout: Layout, roots: dict[int, int], asides: Asides, load: Loader, seed: int | None
+    ) -> None:
         self.device, self.layout, self.roots, self.load, self.seed = device, layout, roots, load, seed
-        self.buffers: Buffers = layout.buffers
+        self.buffers, self.asides = layout.buffers, asides
         self.is_unchecked = False  # whether a kernel that checks indices has run since the flags were read
         self.random: Machine | None = None
         self.replay = Replay(device)
@@ -66,10 +69,9 @@ class Call:
             self.replay.record((kernel, arguments))
 
     def _aside(self, size: int, number: int = -1) -> Block:
-        """Memory for a copy to pass through, which lives as long as the replay."""
-        if (size, number) not in self.replay.blocks:
-            self.replay.blocks[size, number] = self.device.allocate(size)
-        return self.replay.blocks[size, number]
+        if (size, number) not in self.asides:
+            self.asides[size, number] = self.device.allocate(size)
+        return self.asides[size, number]
 
     def _move(self, source: int, target: int, size: int) -> None:
         if not size or source == target:
