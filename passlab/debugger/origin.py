@@ -21,7 +21,7 @@ from passlab.core.text.printer import format_value
 from passlab.debugger.findings import SAME, Finding, worst_finding
 from passlab.debugger.isolation import NATIVE_SECONDS, isolated
 from passlab.debugger.judge import Expression, Shaker, Tolerance, judge
-from passlab.debugger.runs import Run
+from passlab.debugger.runs import Run, evaluate
 from passlab.debugger.shaking import CONTRACTION_ULPS, Shake, Shaken, hides_roundings
 from passlab.frontends.source import Traced
 from passlab.frontends.trees import flatten
@@ -99,6 +99,8 @@ def _onnx_origin(model: Any, call: tuple[Any, ...], module: Module) -> Origin:
 
 def against_origin(run: Run, origin: Origin) -> Finding | None:
     """None if the other library cannot run the program, which says nothing about passlab."""
+    if run.module.flush_denormals:  # which the other library does not
+        run = evaluate(run.module.replace(flush_denormals=False), run.inputs)
     finding = _against_origin(run, origin, run.inputs, cast=False)
     if finding and finding.difference and finding.verdict == "wrong" and not origin.is_native:
         # It may be NumPy that is off, as where it squares float16 numbers in float16. Then it is right on wider inputs.

@@ -37,7 +37,7 @@ class FakeDriver:
     """The functions that have an effect that a test can see. Work is done at once."""
 
     def __init__(self):
-        self.simulator, self.blocks, self.sources, self.captured = Simulator(), {}, [], None
+        self.simulator, self.blocks, self.sources = Simulator(), {}, []
         self.handles = itertools.count(100)
 
     def ptx(self, source, architecture):
@@ -45,7 +45,7 @@ class FakeDriver:
         return f".entry {len(self.sources) - 1}"
 
     def cuModuleGetFunction(self, module, name):
-        return self.sources[int(name)]
+        return real.CUfunction(int(name))
 
     def cuMemAlloc(self, size):
         if size > MEMORY_BYTES:
@@ -60,30 +60,34 @@ class FakeDriver:
     def cuMemcpyHtoD(self, target, source, size, stream=None):
         ctypes.memmove(target, source, size)
 
-    cuMemcpyHtoDAsync = cuMemcpyDtoH = cuMemcpyHtoD
+    cuMemcpyHtoDAsync = cuMemcpyDtoH = cuMemcpyDtoDAsync = cuMemcpyHtoD
 
-    def cuMemcpyDtoDAsync(self, target, source, size, stream):
-        self.queue(lambda: ctypes.memmove(target, source, size))
-
-    def cuLaunchKernel(self, source, *details):
-        *shape, _, pointers, _ = details
-        assert shape == [source.blocks, 1, 1, source.threads, 1, 1, 0]
+    def work(self, function, shape, pointers):
+        source = self.sources[int(function)]
+        assert shape == [source.blocks, 1, 1, source.threads, 1, 1]
         pointers = (ctypes.c_uint64 * len(source.parameters)).from_address(pointers)
         addresses = [ctypes.c_uint64.from_address(at).value for at in pointers]
-        self.queue(lambda: self.simulator.load(source)(addresses))
+        return lambda: self.simulator.load(source)(addresses)
 
-    def queue(self, work):
-        if self.captured is None:
-            work()
-        else:
-            self.captured.append(work)
+    def cuLaunchKernel(self, function, *details):
+        *shape, _, _, pointers, _ = details
+        self.work(function, shape, pointers)()
 
-    def cuStreamBeginCapture(self, stream, mode):
-        self.captured = []
+    def cuGraphCreate(self, flags):
+        return []
 
-    def cuStreamEndCapture(self, stream):
-        graph, self.captured = self.captured, None
-        return graph
+    def add_node(self, graph, after, work):
+        assert after == graph[-1:]
+        graph.append(work)
+        return work
+
+    def cuGraphAddKernelNode(self, graph, after, count, node):
+        shape = [getattr(node, f"{unit}Dim{axis}") for unit in ("grid", "block") for axis in "XYZ"]
+        return self.add_node(graph, after, self.work(node.func, shape, node.kernelParams))
+
+    def cuGraphAddMemcpyNode(self, graph, after, count, node, context):
+        places = int(node.dstDevice), int(node.srcDevice), node.WidthInBytes
+        return self.add_node(graph, after, lambda: ctypes.memmove(*places))
 
     def cuGraphInstantiate(self, graph, flags):
         return graph
@@ -92,7 +96,5 @@ class FakeDriver:
         for work in graph:
             work()
 
-    def cuStreamCreate(self, flags):
+    def cuEventCreate(self, flags):
         return next(self.handles)
-
-    cuEventCreate = cuStreamCreate

@@ -3,6 +3,7 @@
 import gc
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -229,6 +230,24 @@ def test_the_code_for_the_oldest_tensor_cores_runs_on_later_ones(real, monkeypat
     monkeypatch.setattr(gpu(), "architecture", "sm_75")
     a, b = whole(52, 150, dtype=np.float16), whole(150, 44, dtype=np.float16, seed=1)
     assert_equal(jit(np.matmul)(a, b), a @ b)
+
+
+def test_another_thread_may_wait_for_the_gpu_while_graphs_are_made(real):
+    x, done = on_gpu(whole(50)), threading.Event()
+
+    def keep_waiting():
+        while not done.is_set():
+            gpu().synchronize()
+
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(keep_waiting)
+        try:
+            compiled = jit(lambda x: pl.fori_loop(0, 501, lambda _, x: x[::-1] + 1, x))
+            for _ in range(5):
+                assert_equal(compiled(x), whole(50)[::-1] + 501)
+        finally:
+            done.set()
+        waiting.result()
 
 
 def test_numbas_arrays_on_their_own_stream(real):

@@ -79,6 +79,13 @@ def test_the_tensor_cores_keep_infinities_and_denormals_to_their_places(jit, dty
         assert_equal(jit(widened_product)(a, b), widened_product(a, b))
 
 
+@pytest.mark.parametrize("shape", [(5000,), (3000, 3)])
+def test_a_running_product_overflows_only_where_numpys_does(jit, shape):
+    x = np.full(shape, 2.0)
+    x[0] = 0
+    assert_equal(jit(lambda x: x.cumprod(0))(x), np.zeros(shape))
+
+
 def test_negative_zeros_outlast_the_chunks_of_a_scan_and_the_copies_of_a_scatter(jit):
     x = np.where(np.arange(40_000) == 30_000, np.float32(0), np.float32(-0.0))
     assert_same_bits(jit(np.cumsum)(x), np.cumsum(x))

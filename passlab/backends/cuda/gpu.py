@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 MOST_KERNELS = 1024  # that stay loaded when no program holds them
 STAGED_BYTES = 64 << 10  # the driver takes this much from ordinary memory without waiting for the GPU
-NON_BLOCKING, UNTIMED, RELAXED_CAPTURE = 1, 2, 2  # flags of a stream, an event and a capture
+UNTIMED = 2  # an event's flag
 
 
 @functools.cache
@@ -50,6 +50,7 @@ class LoadedKernel:
         module = driver.cuModuleLoadData(ptx.encode() + b"\0")
         weakref.finalize(self, driver.bindings.cuModuleUnload, module).atexit = False
         function = driver.cuModuleGetFunction(module, re.findall(r"\.entry ([\w$]+)", ptx)[0].encode())
+        self._driver, self._function, self._source = driver, function, source
         self._launch = functools.partial(driver.cuLaunchKernel, function, source.blocks, 1, 1, source.threads, 1, 1, 0)
         # The driver takes a pointer to each argument.
         words = ctypes.c_uint64 * len(source.parameters)
@@ -57,10 +58,19 @@ class LoadedKernel:
         self._pack = struct.Struct(f"{len(source.parameters)}Q").pack_into
         self._pointers = words(*(ctypes.addressof(self._arguments) + 8 * at for at in range(len(source.parameters))))
 
-    def __call__(self, addresses: Sequence[int], stream: Any = LEGACY_STREAM) -> None:
+    def __call__(self, addresses: Sequence[int]) -> None:
         with self._lock:
             self._pack(self._arguments, 0, *addresses)
-            self._launch(stream, ctypes.addressof(self._pointers), 0)
+            self._launch(LEGACY_STREAM, ctypes.addressof(self._pointers), 0)
+
+    def add_node(self, graph: Any, after: list[Any], addresses: Sequence[int]) -> Any:
+        node = self._driver.bindings.CUDA_KERNEL_NODE_PARAMS()
+        node.func, node.kernelParams = self._function, ctypes.addressof(self._pointers)
+        node.gridDimX, node.blockDimX = self._source.blocks, self._source.threads
+        node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1
+        with self._lock:
+            self._pack(self._arguments, 0, *addresses)
+            return self._driver.cuGraphAddKernelNode(graph, after, len(after), node)
 
 
 class Gpu(Device):
@@ -99,9 +109,9 @@ class Gpu(Device):
     def download(self, address: int, data: np.ndarray) -> None:
         self.driver.cuMemcpyDtoH(data.ctypes.data, address, data.size)
 
-    def copy(self, arguments: Sequence[int], stream: Any = LEGACY_STREAM) -> None:
+    def copy(self, arguments: Sequence[int]) -> None:
         source, target, size = arguments
-        self.driver.cuMemcpyDtoDAsync(target, source, size, stream)
+        self.driver.cuMemcpyDtoDAsync(target, source, size, LEGACY_STREAM)
 
     def prepare(self, sources: Sequence[Source]) -> None:
         compile_ahead(sources, self.architecture)
@@ -167,18 +177,26 @@ class Gpu(Device):
         return seconds
 
     def recorded(self, launches: Sequence[Launch]) -> Callable[[], None]:
-        """The launches as one CUDA graph, which is good for as long as their kernels live."""
-        driver = self.driver
-        stream = driver.cuStreamCreate(NON_BLOCKING)
-        driver.cuStreamBeginCapture(stream, driver.bindings.CUstreamCaptureMode(RELAXED_CAPTURE))
+        """The launches as one CUDA graph, which is good for as long as their kernels live.
+
+        It is built node by node: while a stream is being captured, no other thread could wait for the GPU.
+        """
+        driver, last = self.driver, list[Any]()
+        graph = driver.cuGraphCreate(0)
         try:
-            for kernel, addresses in launches:
-                kernel(addresses, stream)
+            for kernel, arguments in launches:
+                add_node = kernel.add_node if isinstance(kernel, LoadedKernel) else self._add_copy
+                last = [add_node(graph, last, arguments)]
+            executable = driver.cuGraphInstantiate(graph, 0)
         finally:
-            graph = driver.cuStreamEndCapture(stream)
-            driver.cuStreamDestroy(stream)
-        executable = driver.cuGraphInstantiate(graph, 0)
-        driver.cuGraphDestroy(graph)
+            driver.cuGraphDestroy(graph)
         replay = functools.partial(driver.cuGraphLaunch, executable, LEGACY_STREAM)
         weakref.finalize(replay, driver.bindings.cuGraphExecDestroy, executable).atexit = False
         return replay
+
+    def _add_copy(self, graph: Any, after: list[Any], arguments: Sequence[int]) -> Any:
+        node = self.driver.bindings.CUDA_MEMCPY3D()
+        node.srcDevice, node.dstDevice, node.WidthInBytes = arguments
+        node.srcMemoryType = node.dstMemoryType = self.driver.bindings.CUmemorytype.CU_MEMORYTYPE_DEVICE
+        node.Height = node.Depth = 1
+        return self.driver.cuGraphAddMemcpyNode(graph, after, len(after), node, self._context)

@@ -20,12 +20,13 @@ from passlab.passes.cuda.spread import (
     Spread,
     inner_nests,
     is_free,
+    is_free_scan,
     power_of_two,
     schedule_grids,
     walks_columns,
 )
 from passlab.passes.kernel.nests import body_of, points, with_body
-from passlab.passes.loops.analysis import Analysis, is_scan
+from passlab.passes.loops.analysis import Analysis
 
 LARGE_BLOCK = 512  # leaves a thread 128 registers
 SHORT = 16  # points of a nest; one thread does no more than this as well as a team would
@@ -54,7 +55,7 @@ def _map(stage: Instruction, analysis: Analysis) -> tuple[Instruction, str] | No
         team = min(
             max(4 * filling if count < 4 * ENOUGH_THREADS else 1, keeping), power_of_two(longest / LEAST_SHARE), most
         )
-        team = 1 if any(map(is_scan, nests)) else team
+        team = 1 if any(map(is_free_scan, nests)) else team
     else:
         wanted = max(power_of_two(longest / SHARE), min(filling, power_of_two(longest / LEAST_SHARE)), 8)
         team = min(wanted, LARGE_BLOCK)
@@ -75,5 +76,5 @@ def _shareable(stage: Instruction, analysis: Analysis) -> list[Instruction]:
     """A nest whose points must go in order is run by the whole team, which may share the nests inside it."""
     found = []
     for nest in inner_nests(stage):
-        found += [nest] if is_free(nest, analysis) or is_scan(nest) else _shareable(nest, analysis)
+        found += [nest] if is_free(nest, analysis) or is_free_scan(nest) else _shareable(nest, analysis)
     return found

@@ -12,7 +12,7 @@ from passlab.core.combiners import COMBINERS
 from passlab.core.index import Index, linear
 from passlab.core.ops.kernel import NESTS
 from passlab.core.ops.points import grouped
-from passlab.passes.cuda.spread import Spread, is_free
+from passlab.passes.cuda.spread import Spread, is_free, is_free_scan
 from passlab.passes.cuda.teams import Merge, Team, in_pairs
 from passlab.passes.kernel.nests import Statements, accesses, body_of
 from passlab.passes.kernel.nests import points as count_points
@@ -25,7 +25,7 @@ from passlab.passes.loops.accumulators import (
     ProductSum,
     running_dtype,
 )
-from passlab.passes.loops.analysis import Analysis, is_scan
+from passlab.passes.loops.analysis import Analysis
 from passlab.passes.loops.builder import State, Tile
 from passlab.passes.loops.loop_nest import PRODUCT_CHAIN, SUM_CHAIN
 
@@ -38,7 +38,7 @@ MOST_COPIES = 256  # of a body, in one thread
 def usable_spread(nest: Instruction, analysis: Analysis, team: Team | None) -> Spread:
     """A schedule changes no value, so any part of one that would is left out."""
     spread, unordered = Spread.of(nest), is_free(nest, analysis)
-    if not (unordered or is_scan(nest)) or spread.vector * spread.batch > MOST_COPIES:
+    if not (unordered or is_free_scan(nest)) or spread.vector * spread.batch > MOST_COPIES:
         return Spread()
     threads = team.size if team and spread.threads > 1 else 1
     vector = math.gcd(spread.vector, count_points(nest))

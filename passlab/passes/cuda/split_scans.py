@@ -14,11 +14,11 @@ from passlab.core import Instruction, Module, Value, emit, tensor, where
 from passlab.core.index import Index, linear
 from passlab.core.ops.kernel import load, scratch, store
 from passlab.passes.cuda.restaging import combined, neutral, replace_stages
-from passlab.passes.cuda.spread import ENOUGH_THREADS, is_free, power_of_two, walks_columns
+from passlab.passes.cuda.spread import ENOUGH_THREADS, is_free, is_free_scan, power_of_two, walks_columns
 from passlab.passes.dense.writer import Code, Writer, cone
 from passlab.passes.kernel.nests import body_of, fresh_name, points
 from passlab.passes.loops.accumulators import running_dtype
-from passlab.passes.loops.analysis import Analysis, is_scan
+from passlab.passes.loops.analysis import Analysis
 
 ENOUGH_ROWS, ROWS, LEAST_ROW = 256, 4096, 4096  # fewer rows than the first are cut into about the second
 LEAST_COLUMN = 32
@@ -33,7 +33,7 @@ def _plan(lines: Instruction, analysis: Analysis) -> _Chunks | None:
     if not body_of(lines) or not is_free(lines, analysis):
         return None
     *before, scan = body_of(lines)
-    if scan.op != "stage" or not is_scan(scan) or sum(each.op == "running" for each in body_of(scan)) != 1:
+    if scan.op != "stage" or not is_free_scan(scan) or sum(each.op == "running" for each in body_of(scan)) != 1:
         return None
     if any(each.has_effect or each.regions or each.op == "scratch" for each in before):
         return None

@@ -16,9 +16,17 @@ from passlab.core import Instruction, Module
 from passlab.core.ops.kernel import NESTS
 from passlab.core.ops.threads import VECTOR_BYTES
 from passlab.passes.cuda.memory import aligned_run
-from passlab.passes.cuda.spread import ENOUGH_THREADS, Spread, inner_nests, is_free, schedule_grids, statements_run
+from passlab.passes.cuda.spread import (
+    ENOUGH_THREADS,
+    Spread,
+    inner_nests,
+    is_free,
+    is_free_scan,
+    schedule_grids,
+    statements_run,
+)
 from passlab.passes.kernel.nests import Access, accesses, body_of, points, with_body
-from passlab.passes.loops.analysis import Analysis, is_scan
+from passlab.passes.loops.analysis import Analysis
 
 MOST_KEPT = 32  # points for one thread, in a nest that is written out
 MOST_STATEMENTS = 1200  # that the nests of a stage are written out to; numba takes about a second for this many
@@ -59,7 +67,7 @@ def _inside(outer: Instruction, copies: int, analysis: Analysis, chosen: list[st
     for nest in body_of(outer):
         if nest.op in NESTS and points(nest):
             spread = Spread.of(nest)
-            if points(nest) > 1 and (is_free(nest, analysis) or is_scan(nest)):
+            if points(nest) > 1 and (is_free(nest, analysis) or is_free_scan(nest)):
                 spread = _batched(nest, copies, cost * copies <= MOST_STATEMENTS, len(siblings), analysis)
                 chosen += [f"inner vectors of {spread.vector} in batches of {spread.batch}"] * (spread[1:3] != (1, 1))
             nest = _inside(spread.on(nest), copies * spread.vector * spread.batch, analysis, chosen)
