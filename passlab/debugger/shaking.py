@@ -29,6 +29,8 @@ COHERENT_TRIALS = 2  # the first moves everything up and the second down; in the
 # A sum that is within its tolerance of 0 is 0, as it is once large terms absorb the small ones. And any result that
 # near a whole number is that number, which a random move would miss: a power of a negative base has a value only there.
 CANCELLING_TRIAL = 4
+# In these, such a sum is what its small terms leave: an ordinary number up to this size, far short of a full shake.
+REMAINDER_TRIALS, REMAINDER = (6, 8, 10), 8
 FULL_TRIALS = 18  # later ones are gentler, as a full shake may jump over what lies between, or end at a clip
 COHERENT_SHARE = 0.25  # of the tolerance; moves that all go one way add up far faster than real roundings do
 
@@ -160,8 +162,10 @@ class Shaken(Rehearsal):
     def _moved_or_overflowed(self, result: np.ndarray, size: np.ndarray, ulps: float, least: Any = 0) -> np.ndarray:
         """Where the terms' sizes overflow, so does the sum in some order, and it does not in some other."""
         moved, overflows = self._moved(result, np.maximum(size, least), ulps), size > float_info(result.dtype).max
-        if self.trial == CANCELLING_TRIAL:
-            moved = np.where(np.abs(result) <= ulps * numerics.ulp(size, result.dtype), np.zeros_like(moved), moved)
+        if self.trial == CANCELLING_TRIAL or self.trial in REMAINDER_TRIALS:
+            tolerance = ulps * numerics.ulp(size, result.dtype)
+            left = np.where(size == 0, 0, np.minimum(tolerance, REMAINDER) * self._directions(result.shape))
+            moved = np.where(np.abs(result) <= tolerance, round_to(left, result.dtype), moved)
         if self.trial % 2 == 0 or not overflows.any():
             return moved
         large = float(float_info(result.dtype).max) / 2

@@ -98,3 +98,14 @@ def test_a_complex128_power_may_lose_the_digits_of_its_angle():
     z, w = np.array([0.6 + 0.8j, -1, -1]), np.array([1e6, 1e20, -1.7e308], np.complex128)
     assert_right(pl.trace(np.power, z, w), z, w)
     assert_right(pl.trace(np.exp2, z), z - 22458j)
+
+
+def test_a_sum_whose_large_terms_cancel_may_be_its_small_terms():
+    def program(x):
+        total = x.sum(1)
+        return np.where((abs(total) > 1) & (abs(total) < 100), 1.0, 7.0)
+
+    x = np.zeros((64, 20), np.float32)
+    x[:, :3] = 1e25, -1e25, 52
+    x = np.random.default_rng(0).permuted(x, axis=1)
+    assert_right(pl.trace(program, x), x)
