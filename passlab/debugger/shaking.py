@@ -171,9 +171,11 @@ class Shaken(Rehearsal):
         large = float(float_info(result.dtype).max) / 2
         outcomes = np.array([large, -large, np.nan, np.inf, -np.inf, 0.0], result.dtype)
         turn = self.trial // 2
-        return np.where(
-            overflows, outcomes[turn] if turn < outcomes.size else self.random.choice(outcomes, moved.shape), moved
-        )
+        if turn < outcomes.size:
+            return np.where(overflows, outcomes[turn], moved)
+        # One NaN in a row hides what the rest of it would do to a later reduction, so most mixtures have none.
+        mixture = self.random.choice(outcomes[~np.isnan(outcomes)] if turn % 3 else outcomes, moved.shape)
+        return np.where(overflows, mixture, moved)
 
     def _moved(self, result: np.ndarray, size: np.ndarray, ulps: float) -> np.ndarray:
         info = float_info(result.dtype)

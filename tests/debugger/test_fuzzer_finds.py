@@ -109,3 +109,13 @@ def test_a_sum_whose_large_terms_cancel_may_be_its_small_terms():
     x[:, :3] = 1e25, -1e25, 52
     x = np.random.default_rng(0).permuted(x, axis=1)
     assert_right(pl.trace(program, x), x)
+
+
+def test_sums_that_overflow_may_each_take_their_own_sign():
+    numbers = np.random.default_rng(0)
+    a, b = 3 * numbers.standard_normal((15, 15)), numbers.choice([-1.7e308, 1.7e308], (15, 15))
+
+    def program(a, b):
+        return pl.nn.log_softmax(np.where((y := a @ b) != y, y, y > 0), 1)
+
+    assert_right(pl.trace(program, a, b), a, b)
