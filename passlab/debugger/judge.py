@@ -133,6 +133,7 @@ class _Case:
         self.allowed = np.full(self.where.shape, float(limit if self.is_float and not tolerance.exact else 0))
         self.excused = np.zeros(self.where.shape, bool)
         self.trials, self.largest = 0, np.zeros(self.where.shape)
+        self.stays = np.zeros(self.where.shape, int)  # how many shakes left each element as it was
         if self.is_float and tolerance.fast_math:
             self.excused = ~np.isfinite(self.want) | (self.want == self.got)
         if self.is_float and not tolerance.exact:
@@ -183,6 +184,9 @@ class _Case:
         moved = ulp_error(shaken, still)
         if not self.is_float:
             self.allowed = np.maximum(self.allowed, 2 * moved)
+            # One that only some shakes move follows from flips, and a few trials do not show all their combinations.
+            self.stays += moved == 0
+            self.excused |= is_long & (self.allowed > 0) & (self.stays > 1)
             return
         self.excused |= self.changes_class & (_class_of(shaken) != _class_of(self.want))
         if self.tolerance.ulps is None:

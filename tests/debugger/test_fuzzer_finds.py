@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import passlab as pl
+from passlab.debugger.judge import Expression, Shaker, Tolerance, judge
 
 
 def assert_right(function, *args):
@@ -119,3 +120,13 @@ def test_sums_that_overflow_may_each_take_their_own_sign():
         return pl.nn.log_softmax(np.where((y := a @ b) != y, y, y > 0), 1)
 
     assert_right(pl.trace(program, a, b), a, b)
+
+
+def test_an_integer_that_follows_from_flips_may_take_a_value_that_no_shake_gave():
+    def verdict(shaken):
+        old = np.array([10])
+        shaker = Shaker(lambda trial: [old + shaken(trial)], [old])
+        return judge(Expression(["x"], [old], None, [shaker], is_long=True), [old + 7], Tolerance()).verdict
+
+    assert verdict(lambda trial: trial % 2) == "rounding"
+    assert verdict(lambda trial: 0) == verdict(lambda trial: (-1) ** trial) == "wrong"
