@@ -21,7 +21,7 @@ import passlab as pl
 from passlab.backends.cuda.gpu import gpu
 from passlab.backends.cuda.toolchain import why_no_gpu
 
-WARM_UPS, ROUNDS, CALLS = 10, 7, 20
+WARM_UPS, ROUNDS, CALLS = 10, 5, 50
 TOLERANCE = 1e-3  # of the largest element; it finds a wrong program, and the tests hold passlab to its own bounds
 TIES = 0.01  # of the positions in a top-k or an argmax; PyTorch may break a tie either way
 

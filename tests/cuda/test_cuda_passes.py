@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from cuda_programs import EXACT, assert_equal, centred, lowered, simulated, softmax, whole
+from cuda_programs import EXACT, added_at, assert_equal, centred, lowered, simulated, softmax, whole
 
 import passlab as pl
 from passlab.backends.cuda import has_gpu
@@ -104,6 +104,13 @@ def test_constant_weights_stay_narrow_for_the_tensor_cores(options, used):
     weights = whole(256, 256, dtype=np.float16)
     executable = lowered(lambda x: x @ pl.constant(weights), weights, **options)
     assert len(executable.kernels) == 1 and bool(nodes(executable, "mma")) == used
+
+
+def test_neighbouring_threads_take_neighbouring_columns_of_a_scatters_rows():
+    arrays = ones(10_000, 256), ones(50_000, dtype=np.int64), ones(50_000, 256)
+    module = CUDA.with_passes(CUDA.passes[: CUDA.names.index("assign-buffers")]).run(pl.trace(added_at, *arrays))
+    axes = [dict(node.attrs["axes"]) for node in module.walk() if node.op == "stage"]
+    assert {[*each.values()][-1] for each in axes if any("chunk" in name for name in each) and len(each) > 1} == {256}
 
 
 def test_a_row_is_read_once_in_wide_loads_and_stays_in_registers():

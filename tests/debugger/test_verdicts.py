@@ -239,3 +239,8 @@ def test_expected_may_be_nested_as_the_functions_result_is():
 
     assert pl.debug(nested, X).check(expected=nested(X)).ok
     assert not pl.debug(nested, X).check(expected=nested(X + 1)).ok
+
+
+def test_flushing_denormals_is_no_difference_from_numpy():
+    x = np.full(40, 1e-38, np.float32)
+    assert pl.debug(lambda x: x.cumsum() * 1e30, x, flush_denormals=True).check().ok

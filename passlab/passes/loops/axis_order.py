@@ -35,11 +35,16 @@ def _sorted(nest: Instruction, ranges: Ranges) -> Instruction:
     main = [each for each, span in zip(found, spans, strict=True) if span == max(spans) or each.writes]
 
     def jump(axis: tuple[str, int]) -> float:
-        strides = [(each.at.stride(axis[0]), STORE_WEIGHT if each.writes else 1) for each in main]
-        return sum(weight * min(FAR if stride is None else abs(stride), FAR).bit_length() for stride, weight in strides)
+        return sum((STORE_WEIGHT if each.writes else 1) * _distance(each.at, axis[0]).bit_length() for each in main)
 
     axes = tuple(sorted(nest.attrs["axes"], key=jump, reverse=True))
     return _merged(nest if axes == nest.attrs["axes"] else with_attrs(nest, axes=axes), ranges)
+
+
+def _distance(at: Index, axis: str) -> int:
+    """Between the elements of neighbouring points. An axis that a gather's address lacks may pick its row."""
+    stride = at.stride(axis)
+    return FAR if stride is None or (not stride and "$0" in at.variables) else min(abs(stride), FAR)
 
 
 def _merged(nest: Instruction, ranges: Ranges) -> Instruction:
