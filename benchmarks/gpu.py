@@ -2,6 +2,8 @@
 
     python benchmarks/gpu.py [--tests] [group or name ...]
 
+The groups are ops and fused, which are the default, dense, small, other, and model, which needs `transformers`.
+
 Every engine gets the same tensors, which are on the GPU already. A time is the least, over several rounds, of the mean
 of a run of calls between two CUDA events. Each result is first held against eager PyTorch's.
 """
