@@ -25,6 +25,7 @@ TILE_SIZE = 128  # instructions in a loop's body; more overlap no better, and ta
 VECTORS = 4
 SHORT_ROW = 16  # vectors
 GUARDED_SIZE = 256  # for a whole row of a padded array
+SHARING_ROWS, MANY_ROWS = 4, 24  # with more than the second, those that are left over matter little
 TINY_POINTS, TINY_SIZE = 4, 24
 THREADED_WORK = 30_000  # instructions; less is done before another thread has started
 
@@ -135,7 +136,10 @@ class _Scheduler:
             return ()
         vectors = max(-(-dict(each.attrs["axes"])[own.axis] // vector_width(each, self.target)) for each, own in inner)
         shares_factor = any(each.op == "contract" for each, _ in inner)
-        rows = min(size, 8 if vectors <= 2 else 4, _power_of_two(self.room / max(size_of(each) for each, _ in inner)))
+        most = 8 if vectors <= 2 else 4
+        if all(len(each.attrs["axes"]) > 1 for each, _ in inner):  # each row comes in pieces, beside the next row's
+            most = max(most, _power_of_two(self.target.registers / (2 * vectors)))
+        rows = min(size, most, _power_of_two(self.room / max(size_of(each) for each, _ in inner)))
         finds_positions = any(combiner.arity > 1 for each, _ in inner for combiner in each.attrs.get("combiners", ()))
         if rows == 1 or (vectors > SHORT_ROW * (8 if finds_positions else 1) and not shares_factor):
             return ()
@@ -160,19 +164,27 @@ class _Scheduler:
             guarded and available <= 2 * VECTORS and available * size <= GUARDED_SIZE
         ):
             vectors = available  # one tile needs no loop, and its guards are known before it runs
-        shared = () if rows > 1 or vectors * size > TILE_SIZE else self._rows_that_share(nest, axis)
+        shared = () if rows > 1 else self._rows_that_share(nest, axis, vectors * size)
+        if any(count == SHARING_ROWS for _, count in shared):
+            vectors = 1  # more rows save loads, and more vectors do not
         tile = (*shared, *choice.rows, (axis, min(vectors * width, length)))
         self.notes.append(f"{vectors} vector{'s' * (vectors > 1)} along {axis}{', transposed' * choice.transposes}")
         axes = sorted(nest.attrs["axes"], key=lambda each: each[0] == axis and not (sums or choice.transposes))
         return with_attrs(with_body(nest, map(self._in_lanes, body_of(nest))), tile=tile, axes=tuple(axes))
 
-    def _rows_that_share(self, nest: Instruction, axis: str) -> Axes:
-        """Two rows at once, if their windows overlap, so that what both need is loaded once."""
+    def _rows_that_share(self, nest: Instruction, axis: str, row_size: int) -> Axes:
+        """Several rows at once, if their windows overlap, so that what they all need is loaded once."""
         for window in filter(unrolls, body_of(nest)):
             for access, (name, size) in itertools.product(accesses([window], {}), nest.attrs["axes"]):
                 stride = access.at.stride(name)
-                overlaps = stride and any(access.at.stride(offset) == stride for offset, _ in window.attrs["axes"])
-                if overlaps and name != axis and (size % 2 == 0 or size > 24) and self.analysis.may_tile(nest, name):
+                if not stride or name == axis or not self.analysis.may_tile(nest, name):
+                    continue
+                steps = [(access.at.stride(offset), length) for offset, length in window.attrs["axes"]]
+                slides = any(step == stride for step, _ in steps)
+                strides = any(step and 2 * step == stride and length > 2 for step, length in steps)
+                if slides and size_of(nest) <= TILE_SIZE and (size % SHARING_ROWS == 0 or size > MANY_ROWS):
+                    return ((name, SHARING_ROWS),)
+                if (slides or strides) and row_size <= TILE_SIZE and (size % 2 == 0 or size > MANY_ROWS):
                     return ((name, 2),)
         return ()
 
