@@ -16,8 +16,8 @@ import functools
 import inspect
 import itertools
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -50,30 +50,24 @@ class Hooks(NamedTuple):
     leaving: Hook  # gets None before the function returns, and its result is dropped
 
 
-@dataclass(slots=True)
-class Unit:
+class Unit(NamedTuple):
     """One instruction, with the empty cache entries that follow it."""
 
     opcode: int
     arg: int = 0
     caches: int = 0
     target: int | None = None  # of a jump, as an offset in the old code
-    line: int | None = None
-
-    @property
-    def prefixes(self) -> int:
-        """How many `EXTENDED_ARG`s it needs. A jump always gets room, so that no size depends on a distance."""
-        return 2 if self.target is not None else max(self.arg.bit_length() - 1, 0) // 8
-
-    @property
-    def size(self) -> int:
-        return self.prefixes + 1 + self.caches
-
-    def encoded(self) -> bytes:
-        prefixes = [(dis.EXTENDED_ARG, self.arg >> 8 * place & 255) for place in range(self.prefixes, 0, -1)]
-        return bytes([*itertools.chain(*prefixes), self.opcode, self.arg & 255]) + bytes(2 * self.caches)
 
 
+@functools.lru_cache(maxsize=4096)
+def _encoded(unit: Unit) -> bytes:
+    """A jump always gets two `EXTENDED_ARG`s, so that no size depends on a distance."""
+    count = 2 if unit.target is not None else max(unit.arg.bit_length() - 1, 0) // 8
+    prefixes = [(dis.EXTENDED_ARG, unit.arg >> 8 * place & 255) for place in range(count, 0, -1)]
+    return bytes([*itertools.chain(*prefixes), unit.opcode, unit.arg & 255]) + bytes(2 * unit.caches)
+
+
+@functools.lru_cache(maxsize=4096)
 def _unit(name: str, arg: int = 0) -> Unit:
     return Unit(dis.opmap[name], arg)
 
@@ -83,8 +77,8 @@ def _decoded(code: CodeType) -> Iterator[tuple[int, dis.Instruction, Unit]]:
     instructions, start = list(dis.get_instructions(code)), 0
     for each, end in zip(instructions, [*(later.offset for later in instructions[1:]), len(code.co_code)], strict=True):
         if each.opname != "EXTENDED_ARG":
-            target, line = each.argval if each.opcode in JUMPS else None, each.positions and each.positions.lineno
-            yield start, each, Unit(each.opcode, each.arg or 0, (end - each.offset) // 2 - 1, target, line or None)
+            target = each.argval if each.opcode in JUMPS else None
+            yield start, each, Unit(each.opcode, each.arg or 0, (end - each.offset) // 2 - 1, target)
             start = end
 
 
@@ -107,7 +101,7 @@ class _Rewriter:
 
     def apply(self, hook: Hook, depth: int = 1) -> list[Unit]:
         """Replace the item at this depth of the stack by what the hook makes of it."""
-        applied = [self.load(hook), _unit("SWAP", 2), replace(_subscript())]
+        applied = [self.load(hook), _unit("SWAP", 2), _subscript()]
         return applied if depth == 1 else [_unit("SWAP", depth), *applied, _unit("SWAP", depth)]
 
     def tell(self, hook: Hook, constant: Any) -> list[Unit]:
@@ -134,8 +128,7 @@ class _Rewriter:
         if name in ("LOAD_ATTR", "LOAD_METHOD"):
             return [*self.apply(hooks.owner), unit]
         if name == "LOAD_SUPER_ATTR" and arg & 1:  # as a bound method, which the callee's hook can find
-            unit.arg -= 1
-            return [unit, _unit("PUSH_NULL"), *([] if NULL_GOES_ON_TOP else [_unit("SWAP", 2)])]
+            return [unit._replace(arg=arg - 1), _unit("PUSH_NULL"), *([] if NULL_GOES_ON_TOP else [_unit("SWAP", 2)])]
         if name in ("UNPACK_SEQUENCE", "UNPACK_EX"):
             count = arg if name == "UNPACK_SEQUENCE" else sum(divmod(arg, 256)) + 1
             return [unit, *itertools.chain(*(self.apply(hooks.value, depth + 1) for depth in range(count)))]
@@ -151,22 +144,20 @@ class _Rewriter:
                 while decoded[place - 1][1].opname in LEAD_INTO_A_CALL:
                     place -= 1
                 groups[place][:0] = self.apply(self.hooks.callee, depth)
-        units: list[Unit] = []
-        moved, size = {}, 0  # where each old offset is now, in units of two bytes
-        for (start, _, old), group in zip(decoded, groups, strict=True):
-            moved[start] = size
-            for unit in group:
-                unit.line, size = old.line, size + unit.size
-            units += group
-        moved[len(self.code.co_code)] = size
-        for unit, end in zip(units, itertools.accumulate(unit.size for unit in units), strict=True):
+        sizes = [sum(map(len, map(_encoded, group))) // 2 for group in groups]  # in units of two bytes
+        starts = [*(start for start, _, _ in decoded), len(self.code.co_code)]
+        moved = dict(zip(starts, itertools.accumulate(sizes, initial=0), strict=True))  # where each old offset is now
+        code = bytearray()
+        for unit in itertools.chain(*groups):
             if unit.target is not None:
-                unit.arg = abs(moved[unit.target] - end)
+                unit = unit._replace(arg=abs(moved[unit.target] - (len(code) + len(_encoded(unit))) // 2))
+            code += _encoded(unit)
+        lines = [(each.positions and each.positions.lineno) or None for _, each, _ in decoded]
         return self.code.replace(
-            co_code=b"".join(unit.encoded() for unit in units),
+            co_code=bytes(code),
             co_consts=tuple(self.constants),
             co_stacksize=self.code.co_stacksize + 3,
-            co_linetable=_line_table(units, self.code.co_firstlineno),
+            co_linetable=_line_table(zip(lines, sizes, strict=True), self.code.co_firstlineno),
             co_exceptiontable=_exception_table(self.code, moved),
         )
 
@@ -190,15 +181,18 @@ def _continued(groups: list[int]) -> list[int]:
     return [*(group | 64 for group in groups[:-1]), groups[-1]]
 
 
-def _line_table(units: list[Unit], line: int) -> bytes:
-    """An entry covers up to 8 code units. Its kind is 13 for a change of line alone, and 15 for no line."""
+def _line_table(runs: Iterable[tuple[int | None, int]], last: int) -> bytes:
+    """From lines and how many code units each covers.
+
+    An entry covers up to 8 code units. Its kind is 13 for a change of line alone, and 15 for no line.
+    """
     table: list[int] = []
-    for unit in units:
-        for left in range(unit.size, 0, -8):
-            table.append(128 | (15 if unit.line is None else 13) << 3 | min(left, 8) - 1)
-            if unit.line is not None:
-                table += _continued(_six_bit_groups(abs(unit.line - line) << 1 | (unit.line < line)))
-                line = unit.line
+    for line, size in runs:
+        for left in range(size, 0, -8):
+            table.append(128 | (15 if line is None else 13) << 3 | min(left, 8) - 1)
+            if line is not None:
+                table += [0] if line == last else _continued(_six_bit_groups(abs(line - last) << 1 | (line < last)))
+                last = line
     return bytes(table)
 
 
