@@ -130,3 +130,10 @@ def test_an_integer_that_follows_from_flips_may_take_a_value_that_no_shake_gave(
 
     assert verdict(lambda trial: trial % 2) == "rounding"
     assert verdict(lambda trial: 0) == verdict(lambda trial: (-1) ** trial) == "wrong"
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8", "i16", "u16", "u32"])
+def test_merged_conversions_saturate_as_each_did(dtype):
+    lines = "%x = parameter : f32[4]", "%w = convert(%x, dtype=f64)", f"%y = convert(%w, dtype={dtype})", "return %y"
+    result = pl.compile(pl.parse("\n".join(lines)))(np.array([-1e5, 3.5, 5e9, np.nan], np.float32))
+    assert result.tolist() == [np.iinfo(result.dtype).min, 3, np.iinfo(result.dtype).max, 0]

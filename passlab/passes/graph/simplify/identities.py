@@ -9,6 +9,7 @@ import numpy as np
 from passlab.core import Decline, Node, Value, decline, rewriting, rule
 from passlab.core.numerics import is_inexact
 from passlab.core.op import OPS
+from passlab.core.ops.promotion import convert
 from passlab.core.types import DType, is_float, is_narrow_float
 from passlab.passes.graph.patterns import made_by, splat_of
 
@@ -137,7 +138,7 @@ def merge_conversions(node: Node) -> Value | Decline | None:
         return None
     if is_narrow_float(source.dtype) and source.dtype != wanted.dtype:
         return None  # a narrow float reaches every other dtype through float32 anyway
-    return FLUSHES if _flushes(source.dtype) else source.astype(wanted.dtype)
+    return FLUSHES if _flushes(source.dtype) else convert(source, wanted.dtype)
 
 
 RULES = [
