@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from passlab.core import Instruction
 from passlab.core.index import Index
+from passlab.core.ops.kernel import Axes
 from passlab.core.target import Target
 from passlab.passes.kernel.nests import accesses, body_of, with_body
 from passlab.passes.loops.analysis import Analysis
@@ -17,8 +18,14 @@ BUSY_LOOP = 12  # instructions; a shorter loop leaves memory no idle time to use
 ROW_SHARE = 16  # a row may take this part of the second-level cache
 
 
-def with_prefetches(stage: Instruction, analysis: Analysis, target: Target) -> Instruction:
-    body, (row, _) = list(body_of(stage)), stage.attrs["axes"][-1]
+def with_prefetches(stage: Instruction, analysis: Analysis, target: Target, outer: Axes = ()) -> Instruction:
+    body, (row, _), axes = list(body_of(stage)), stage.attrs["axes"][-1], (*outer, *stage.attrs["axes"])
+    first, *others = [each for each in body if each.regions] or [stage]
+    if first is not stage and not others and first.op == "stage" and first.attrs["axes"] and not first.attrs["tile"]:
+        # The rows are in chunks, as those of a split reduction are.
+        return with_body(
+            stage, [with_prefetches(each, analysis, target, axes) if each is first else each for each in body]
+        )
     loops = [at for at, each in enumerate(body) if each.attrs.get("tile") and len(each.attrs["axes"]) == 1]
     host = max(loops, key=lambda at: size_of(body[at]), default=0)
     if len(loops) < 2 or size_of(body[host]) < BUSY_LOOP:
@@ -33,13 +40,7 @@ def with_prefetches(stage: Instruction, analysis: Analysis, target: Target) -> I
     for buffer, (position, at) in streams.items():
         ((own, size),) = body[position].attrs["axes"]
         fits = rows * size * analysis.types[buffer].dtype.itemsize * ROW_SHARE <= target.l2_bytes
-        if (
-            position != host
-            and size == length
-            and at.stride(own) == 1
-            and fits
-            and at.variables <= {own, *dict(stage.attrs["axes"])}
-        ):
+        if position != host and size == length and at.stride(own) == 1 and fits and at.variables <= {own, *dict(axes)}:
             ahead = at.substitute({own: Index.of(axis), row: Index.of(row) + rows * (position < host)})
             hints.append(Instruction("prefetch", (buffer,), (), (), {"at": ahead}, (), body[host].location))
     body[host] = with_body(body[host], [*hints, *body_of(body[host])])

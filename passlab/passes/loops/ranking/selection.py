@@ -51,7 +51,10 @@ def build(row: Row) -> None:
         row.loop(width, lane, width)
 
     def first_least(buffer: Value, start: Index, size: int, *dynamic: Value) -> Value:
-        found: Value = row.reduce(size, lambda at: (load(buffer, start + at, *dynamic), index(at)), "argmin", width)[1]
+        def candidate(at: Index) -> tuple[Value, Value]:
+            return load(buffer, start + at, *dynamic), index(at)
+
+        found: Value = row.reduce(size, candidate, "argmin", 2 * width)[1]  # two chains of comparisons overlap
         return found
 
     def take(place: Index) -> None:
