@@ -12,6 +12,7 @@ from passlab.core.index import Index
 from passlab.core.types import DType
 from passlab.passes.dense.writer import Writer
 from passlab.passes.kernel.nests import points
+from passlab.passes.loops.accumulators import neutral_element
 from passlab.passes.loops.analysis import Analysis
 
 
@@ -54,8 +55,7 @@ def _write(rebuilder: Rebuilder, node: Node, plans: list[Plan | None]) -> None:
 
 
 def neutral(combiner: Combiner, dtype: DType) -> Value:
-    """What changes nothing that it is combined with. For a sum that is -0.0, since 0.0 changes the sign of -0.0."""
-    return constant(-0.0 if combiner == "add" and dtype.kind == "f" else combiner.identity(dtype), dtype)
+    return constant(neutral_element(combiner, dtype), dtype)
 
 
 def combined(writer: Writer, count: int, term: Callable[[Index], Value], combiner: Combiner, dtype: DType) -> Value:

@@ -16,6 +16,11 @@ INT32, INT64, FLOAT64 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.floa
 _ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
 
 
+def neutral_element(combiner: Combiner, dtype: DType) -> object:
+    """What changes nothing that it is combined with. For a sum that is -0.0, since 0.0 changes the sign of -0.0."""
+    return -0.0 if combiner == "add" and dtype.kind == "f" else combiner.identity(dtype)
+
+
 def combine(b: Builder, combiner: Combiner, total: Tile, term: Tile) -> Tile:
     # The total comes second, where the test for NaN in `maximum` does not wait for it.
     return b.apply(_ON_BOOLS.get(combiner.op, combiner.op) if total.dtype == bool else combiner.op, term, total)
@@ -35,10 +40,8 @@ class Accumulator:
 
     def start(self, afresh: bool = False) -> State:
         """Adding -0.0 changes nothing and so costs nothing, but a whole sum starts at 0.0, as NumPy's does."""
-        is_sum = self.combiner == "add" and self.dtype.kind == "f"
-        return [
-            self.b.constant(-0.0 if afresh and is_sum else self.combiner.identity(self.dtype), self.dtype, self.lanes)
-        ]
+        first = neutral_element(self.combiner, self.dtype) if afresh else self.combiner.identity(self.dtype)
+        return [self.b.constant(first, self.dtype, self.lanes)]
 
     def merge(self, totals: State, later: State) -> State:
         return [combine(self.b, self.combiner, totals[0], later[0])]
