@@ -47,6 +47,10 @@ class Combiner:
         """Whether the order of merging can change the result's bits."""
         return self.op in ("add", "multiply") and is_inexact(dtype)
 
+    def needs_order(self, dtype: DTypeLike) -> bool:
+        """Whether ordinary values must merge from first to last: a part of a product may overflow on its own."""
+        return self.op == "multiply" and is_inexact(dtype)
+
     def identity(self, dtype: Any) -> Any:
         """The NumPy scalar that leaves any value as it is, or None. With several results, that of the first."""
         kind = np.dtype(dtype).kind

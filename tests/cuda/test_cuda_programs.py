@@ -80,10 +80,18 @@ def test_the_tensor_cores_keep_infinities_and_denormals_to_their_places(jit, dty
 
 
 @pytest.mark.parametrize("shape", [(5000,), (3000, 3)])
-def test_a_running_product_overflows_only_where_numpys_does(jit, shape):
+def test_a_product_overflows_only_where_numpys_does(jit, shape):
     x = np.full(shape, 2.0)
     x[0] = 0
     assert_equal(jit(lambda x: x.cumprod(0))(x), np.zeros(shape))
+    assert_equal(jit(lambda x: x.prod(0))(x), np.zeros(shape[1:]))
+
+    def scattered(x, rows):
+        products = np.ones((1, *shape[1:]))
+        np.multiply.at(products, rows, x)
+        return products
+
+    assert_equal(jit(scattered)(x, np.zeros(len(x), int)), np.zeros((1, *shape[1:])))
 
 
 def test_negative_zeros_outlast_the_chunks_of_a_scan_and_the_copies_of_a_scatter(jit):

@@ -49,3 +49,28 @@ def test_an_update_outside_either_axis_fails():
     for wrong in ((rows + 1, columns), (rows, columns + 1), (rows, columns << 40)):
         with pytest.raises(IndexError):
             compiled(*wrong)
+
+
+@on_each_cpu
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64])
+@pytest.mark.parametrize(("shape", "axis"), [((140_000,), 0), ((5, 512), 1), ((600, 3), 0), ((200, 3, 4), (0, 2))])
+def test_a_product_overflows_only_where_numpys_does(cpu, dtype, shape, axis):
+    last = np.max(axis)
+    x = np.moveaxis(np.resize([2.0**100, 2.0**-100], np.moveaxis(np.empty(shape), last, -1).shape), -1, last)
+    product = pl.jit(lambda x: x.prod(axis))
+    assert (product(np.ascontiguousarray(x, dtype)) == 1).all()
+    assert (product(np.where(np.indices(shape)[last] == 0, 0, 1e20).astype(dtype)) == 0).all()
+
+
+def test_fast_math_lets_a_product_work_in_parts():
+    x = np.ones((200, 3, 4), np.float32)
+    for fast_math in (False, True):
+        recording = pl.debug(lambda x: x.prod((0, 2)), x, fast_math=fast_math)
+        assert recording.step("split-reductions").changed == fast_math
+        assert ("ordered" in str(recording.step("lower-to-kernels").after)) != fast_math
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_a_running_complex_product_overflows_only_where_numpys_does(dtype):
+    z = np.array([1e-30j, 1e-7, 1e30, -1e30j, 0, *[3e38] * 20], dtype)
+    np.testing.assert_allclose(pl.jit(lambda z: z.cumprod())(z), z.cumprod(), rtol=1e-6)

@@ -20,13 +20,12 @@ from passlab.passes.cuda.spread import (
     Spread,
     inner_nests,
     is_free,
-    is_free_scan,
     power_of_two,
     schedule_grids,
     walks_columns,
 )
 from passlab.passes.kernel.nests import body_of, points, with_body
-from passlab.passes.loops.analysis import Analysis
+from passlab.passes.loops.analysis import Analysis, is_free_scan
 
 LARGE_BLOCK = 512  # leaves a thread 128 registers
 SHORT = 16  # points of a nest; one thread does no more than this as well as a team would

@@ -12,7 +12,7 @@ from passlab.core.combiners import COMBINERS
 from passlab.core.index import Index, linear
 from passlab.core.ops.kernel import NESTS
 from passlab.core.ops.points import grouped
-from passlab.passes.cuda.spread import Spread, is_free, is_free_scan
+from passlab.passes.cuda.spread import Spread, is_free
 from passlab.passes.cuda.teams import Merge, Team, in_pairs
 from passlab.passes.kernel.nests import Statements, accesses, body_of
 from passlab.passes.kernel.nests import points as count_points
@@ -25,7 +25,7 @@ from passlab.passes.loops.accumulators import (
     ProductSum,
     running_dtype,
 )
-from passlab.passes.loops.analysis import Analysis
+from passlab.passes.loops.analysis import Analysis, is_free_scan
 from passlab.passes.loops.builder import State, Tile
 from passlab.passes.loops.loop_nest import PRODUCT_CHAIN, SUM_CHAIN
 
@@ -157,7 +157,9 @@ class NestCode:
         if turns:
             code.order(self.nest, self.outer, self.sharing or (self.unison if turns > 1 else None))
             carries = [tile for each in self.scanners.values() for _ in self.outer for tile in each.start()]
-            is_sum = not self.runnings and any(each.combiner.rounds(each.dtype) for each in self.reducers)
+            is_sum = not self.runnings and any(
+                each.combiner == "add" and each.dtype.kind == "f" for each in self.reducers
+            )
             at_once = self.spread.vector * self.spread.batch
             chain = max(PRODUCT_CHAIN // at_once, 2) if self.nest.op == "contract" else SUM_CHAIN
             name = next(reversed(self.sizes), "")

@@ -14,11 +14,11 @@ from passlab.core import Instruction, Module, Value, emit, tensor, where
 from passlab.core.index import Index, linear
 from passlab.core.ops.kernel import load, scratch, store
 from passlab.passes.cuda.restaging import combined, neutral, replace_stages
-from passlab.passes.cuda.spread import ENOUGH_THREADS, is_free, is_free_scan, power_of_two, walks_columns
+from passlab.passes.cuda.spread import ENOUGH_THREADS, is_free, power_of_two, walks_columns
 from passlab.passes.dense.writer import Code, Writer, cone
 from passlab.passes.kernel.nests import body_of, fresh_name, points
 from passlab.passes.loops.accumulators import running_dtype
-from passlab.passes.loops.analysis import Analysis
+from passlab.passes.loops.analysis import Analysis, is_free_scan
 
 ENOUGH_ROWS, ROWS, LEAST_ROW = 256, 4096, 4096  # fewer rows than the first are cut into about the second
 LEAST_COLUMN = 32

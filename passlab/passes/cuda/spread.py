@@ -14,7 +14,7 @@ from passlab.core import Instruction, Module, Rebuilder, Region
 from passlab.core.op import OPS
 from passlab.core.ops.kernel import NESTS
 from passlab.passes.kernel.nests import Access, accesses, body_of, points, with_attrs
-from passlab.passes.loops.analysis import Analysis, is_scan
+from passlab.passes.loops.analysis import Analysis
 from passlab.passes.loops.axis_order import in_memory_order
 
 BLOCK = 256  # threads, unless there is a reason for another number
@@ -52,14 +52,6 @@ def power_of_two(least: float) -> int:
 def is_free(nest: Instruction, analysis: Analysis) -> bool:
     """Whether all its points may run side by side."""
     return not nest.attrs.get("ordered") and all(analysis.may_spread(nest, name) for name, _ in nest.attrs["axes"])
-
-
-def is_free_scan(nest: Instruction) -> bool:
-    """Whether it is a scan whose parts may run side by side. A product's later part could overflow by itself."""
-    runnings = (each for each in body_of(nest) if each.op == "running")
-    return is_scan(nest) and not any(
-        each.attrs["combiner"] == "multiply" and each.types[0].dtype.kind == "f" for each in runnings
-    )
 
 
 def inner_nests(stage: Instruction) -> list[Instruction]:

@@ -48,6 +48,8 @@ def _plan(loop: Instruction, analysis: Analysis) -> _Scatter | None:
     if any(each.writes or each.buffer == update.args[0] for each in accesses(statements, {})):
         return None
     columns, type = dict(last.attrs["axes"]) if is_nest else {}, analysis.types[update.args[0]]
+    if update.attrs["combiner"] and update.attrs["combiner"].needs_order(type.dtype):
+        return None
     scatter = _Scatter(dict(loop.attrs["axes"]), columns, statements, update, type)
     return scatter if scatter.writes_whole_rows(analysis) else None
 

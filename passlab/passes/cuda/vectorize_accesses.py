@@ -21,12 +21,11 @@ from passlab.passes.cuda.spread import (
     Spread,
     inner_nests,
     is_free,
-    is_free_scan,
     schedule_grids,
     statements_run,
 )
 from passlab.passes.kernel.nests import Access, accesses, body_of, points, with_body
-from passlab.passes.loops.analysis import Analysis
+from passlab.passes.loops.analysis import Analysis, is_free_scan
 
 MOST_KEPT = 32  # points for one thread, in a nest that is written out
 MOST_STATEMENTS = 1200  # that the nests of a stage are written out to; numba takes about a second for this many

@@ -8,7 +8,6 @@ where a whole array is needed: in inputs, outputs, weights, callbacks and the st
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ from passlab.core.rebuild import Rebuilder
 from passlab.core.rewrite import apply_rules, rule
 from passlab.core.value import Value
 from passlab.passes.graph.complex_formulas import FORMULAS, Parts, bilinear, whole_power
+from passlab.passes.graph.complex_reductions import accumulate_by_doubling, reduce_by_halves
 from passlab.passes.graph.legalizing import nodes_that_touch
 from passlab.passes.graph.patterns import splat_of
 
@@ -126,40 +126,6 @@ def convert_parts(node: Node, x: Any) -> Any:
 def count_in_reals(node: Node) -> Parts:
     shape, real = node.result.shape, storage_type(node.result.type).dtype
     return Parts(ops.iota(shape, node.attrs["axis"], real), full(shape, 0, real))
-
-
-def _along(z: Parts, axis: int, start: int | None, stop: int | None) -> Parts:
-    return z.map(lambda part: ops.slice_axis(part, axis, start, stop))
-
-
-def _join(z: Parts, w: Parts, axis: int) -> Parts:
-    return Parts(ops.concatenate([z.real, w.real], axis), ops.concatenate([z.imag, w.imag], axis))
-
-
-def reduce_by_halves(node: Node, z: Parts, init: Parts) -> Parts:
-    """A product or a maximum mixes the parts, so merge one half of the elements into the other until one is left."""
-    combine, axes, shape = FORMULAS[node.attrs["combiner"].op], node.attrs["axes"], node.result.shape
-    order = [*axes, *(axis for axis in range(z.real.ndim) if axis not in axes)]
-    count = math.prod(z.real.shape[axis] for axis in axes)
-    z = z.map(lambda part: ops.reshape(ops.transpose(part, order), (count, *shape)))
-    total = init.map(lambda part: ops.broadcast(part, shape))
-    while count:
-        if count % 2:
-            total = combine(total, _along(z, 0, -1, None).map(lambda part: ops.reshape(part, shape)))
-        count //= 2
-        z = combine(_along(z, 0, 0, count), _along(z, 0, count, 2 * count))
-    return total
-
-
-def accumulate_by_doubling(node: Node, z: Parts) -> Parts:
-    """After k steps, each element has merged the 2**k that end with it (Hillis and Steele's scan)."""
-    combine, axis = FORMULAS[node.attrs["combiner"].op], node.attrs["axis"]
-    reach = 1
-    while reach < z.real.shape[axis]:
-        merged = combine(_along(z, axis, None, -reach), _along(z, axis, reach, None))
-        z = _join(_along(z, axis, None, reach), merged, axis)
-        reach *= 2
-    return z
 
 
 def scatter_in_turns(node: Node, z: Parts, updates: Parts, *indices: Value) -> Parts:

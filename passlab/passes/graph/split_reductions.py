@@ -14,6 +14,7 @@ from passlab.core import Decline, Error, Node, decline, ops, rule, rule_pass
 from passlab.core.numerics import accumulator_dtype
 from passlab.core.ops.reduction import group_axes
 from passlab.core.ops.statistics import blocked_moments, finish_moments
+from passlab.core.rewrite import rewriting
 from passlab.core.types import Shape
 
 THRESHOLD = 128
@@ -40,6 +41,8 @@ def split_reduction(node: Node, *, threshold: int = THRESHOLD) -> Any:
         return first
     if combiner.identity(xs[0].dtype) is None:
         return decline("the combiner has no known identity")
+    if combiner.needs_order(xs[0].dtype) and not rewriting().source.fast_math:
+        return decline("a part of a product could overflow where the whole does not: fast_math=True allows that")
     rest = [axis - (axis > first) for axis in axes if axis != first]
     # The partial sums of a narrow float must not be rounded to it.
     wide_xs, wide_inits = ([each.astype(accumulator_dtype(each.dtype)) for each in part] for part in (xs, inits))

@@ -43,7 +43,8 @@ def axis_names() -> Iterator[str]:
 class Elements:
     """Adds the scalar code for a region of primitives to the kernel that is being built."""
 
-    def __init__(self, region: Region, buffers: Sequence[Value]) -> None:
+    def __init__(self, region: Region, buffers: Sequence[Value], fast_math: bool) -> None:
+        self.fast_math = fast_math
         self.definitions = {result: each for each in region.walk() for result in each.results}
         self.buffers = dict(zip(region.parameter_ids, buffers, strict=True))
         self.ranges: dict[str, int] = {}
@@ -237,7 +238,8 @@ class Elements:
             indices = tuple(next(inner if axis in axes else outer) for axis in range(len(shape)))
             return [self.element(each, Place(indices, place.guards)) for each in terms]
 
-        found = self.loop([shape[axis] for axis in axes], term, combiners=(combiner,))
+        ordered = combiner.needs_order(node.types[0].dtype) and not self.fast_math
+        found = self.loop([shape[axis] for axis in axes], term, combiners=(combiner,), ordered=ordered)
         totals = found if isinstance(found, tuple) else (found,)
         identities = combiner.identities(totals[0].dtype)
         if all(self._has_bits(init, identity) for init, identity in zip(inits, identities, strict=True)):

@@ -34,10 +34,12 @@ def lower_to_kernels(module: Module) -> Module:
     with Rebuilder(module) as rebuilder:
         for node in rebuilder.nodes(enter=holds_graph):
             if node.op == "fusion":
-                rebuilder.replace(node, _kernel(node.regions[0], node.operands), kind=_kind(node.regions[0]))
+                region, inputs = node.regions[0], list(node.operands)
             elif is_fusible(node.instruction) and node.op not in ("reshape", "constant"):
                 region, inputs = _as_fusion(rebuilder, node)
-                rebuilder.replace(node, _kernel(region, inputs), kind=_kind(region))
+            else:
+                continue
+            rebuilder.replace(node, _kernel(region, inputs, module.fast_math), kind=_kind(region))
     return rebuilder.finish()
 
 
@@ -83,7 +85,7 @@ def _as_fusion(rebuilder: Rebuilder, node: Node) -> tuple[Region, list[Value]]:
     return rebuilder.region([each.type for each in inputs], build), inputs
 
 
-def _kernel(region: Region, inputs: Sequence[Value]) -> tuple[Value, ...]:
+def _kernel(region: Region, inputs: Sequence[Value], fast_math: bool) -> tuple[Value, ...]:
     if type := next((type for each in region.walk() for type in each.types if type.dtype.kind == "c"), None):
         raise UnsupportedError(f"a kernel cannot compute on {type}: complex values must be legalised first")
     root = region.body[-1] if region.body and region.body[-1].op in WHOLE_ARRAY else None
@@ -91,7 +93,7 @@ def _kernel(region: Region, inputs: Sequence[Value]) -> tuple[Value, ...]:
     updates = ((0, region.parameter_ids.index(target)),) if target in region.parameter_ids else ()
 
     def build(*buffers: Value) -> None:
-        elements, results = Elements(region, buffers[: len(inputs)]), buffers[len(inputs) :]
+        elements, results = Elements(region, buffers[: len(inputs)], fast_math), buffers[len(inputs) :]
         if root is None:
             _store_each(elements, region.outputs, results)
         elif results[0].size:

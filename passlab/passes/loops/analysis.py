@@ -115,10 +115,12 @@ def may_repeat(nest: Instruction) -> bool:
     return read.isdisjoint(writes) and max(writes.values(), default=1) == 1
 
 
-def is_scan(nest: Instruction) -> bool:
-    """Whether a stage is ordered only for the sake of `running`, so that a vector of its points can go at once."""
+def is_free_scan(nest: Instruction) -> bool:
+    """Whether a stage is ordered only for the sake of `running`, so that its parts may run side by side."""
     (region,), axes = nest.regions, nest.attrs["axes"]
     if len(axes) != 1 or region.outputs or "running" not in region.ops or not region.ops.isdisjoint(NESTS):
+        return False
+    if any(each.op == "running" and each.attrs["combiner"].needs_order(each.types[0].dtype) for each in region.body):
         return False
     ((axis, size),), found = axes, accesses(region.body, {})
     for store in (each for each in found if each.writes):

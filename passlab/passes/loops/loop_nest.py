@@ -23,7 +23,7 @@ from passlab.passes.loops.accumulators import (
     position_dtype,
     running_dtype,
 )
-from passlab.passes.loops.analysis import is_scan, may_repeat, vector_width, work
+from passlab.passes.loops.analysis import is_free_scan, may_repeat, vector_width, work
 from passlab.passes.loops.builder import State, Tile
 from passlab.passes.loops.frames import Frame
 
@@ -88,7 +88,7 @@ class LoopNest:
             return {
                 name: min(self.width, 1 << points.bit_length() - 1)
                 for name, points in tile.items()
-                if is_scan(self.nest)
+                if is_free_scan(self.nest)
             }
         return {name: points for name, points in tile.items() if self.analysis.may_tile(self.nest, name)}
 

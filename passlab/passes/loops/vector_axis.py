@@ -13,13 +13,14 @@ from passlab.core import Instruction
 from passlab.core.ops.kernel import NESTS, Axes
 from passlab.core.target import Target
 from passlab.passes.kernel.nests import body_of, points
-from passlab.passes.loops.analysis import CALL_COST, Analysis, cost_of, is_scan, vector_width
+from passlab.passes.loops.analysis import CALL_COST, Analysis, cost_of, is_free_scan, vector_width
 
 SHORT_AXIS = 8  # points; elements this close together are loaded as whole vectors and shuffled
 UNROLLED_POINTS, UNROLLED_SIZE = 27, 200  # a short loop is written out, up to this many instructions in all
 TRANSPOSED_SIZE = 24  # instructions; a square tile repeats each of them once for every lane
 MAX_SQUARE = 16  # lanes
 LANE_COST = 3  # of each element of a gather or a scatter
+CROWDING_BYTES, CROWDED_COST = 2048, 4  # lanes this far apart fall in the same sets of the cache, and evict each other
 FOLD_COST = 10  # to combine the lanes of a vector, where a few rows share the work
 LOOP_COST = 6  # to enter and to leave
 
@@ -54,15 +55,9 @@ def choose(nest: Instruction, analysis: Analysis, target: Target) -> Choice:
     if nest.op in ("stage", "contract"):
         width = vector_width(nest, target)
         for name, size in reversed(nest.attrs["axes"]):
-            if size > 1 and (_scans_in_lanes(nest) or analysis.may_tile(nest, name)):
+            if size > 1 and (is_free_scan(nest) or analysis.may_tile(nest, name)):
                 options.append(_Estimate(nest, name, min(width, 1 << (size - 1).bit_length()), analysis).choice())
     return min(options, key=lambda option: option.cost)
-
-
-def _scans_in_lanes(nest: Instruction) -> bool:
-    """Partial products out of order could overflow where the prefixes do not."""
-    multiplies = (each.attrs["combiner"] == "multiply" for each in body_of(nest) if each.op == "running")
-    return bool(nest.attrs.get("ordered")) and is_scan(nest) and not any(multiplies)
 
 
 class _Estimate:
@@ -116,4 +111,5 @@ class _Estimate:
         if across and self.is_flat and size_of(self.nest) <= TRANSPOSED_SIZE and self.rows.keys() <= {across}:
             self.rows[across], self.transposes = side, True
             return (side.bit_length() + 1) * self.width // side
-        return by_lane
+        is_crowded = stride * self.analysis.types[statement.args[0]].dtype.itemsize % CROWDING_BYTES == 0
+        return by_lane * (CROWDED_COST if is_crowded else 1)
