@@ -20,12 +20,11 @@ ROW_SHARE = 16  # a row may take this part of the second-level cache
 
 def with_prefetches(stage: Instruction, analysis: Analysis, target: Target, outer: Axes = ()) -> Instruction:
     body, (row, _), axes = list(body_of(stage)), stage.attrs["axes"][-1], (*outer, *stage.attrs["axes"])
-    first, *others = [each for each in body if each.regions] or [stage]
-    if first is not stage and not others and first.op == "stage" and first.attrs["axes"] and not first.attrs["tile"]:
+    nests = [at for at, each in enumerate(body) if each.regions]
+    if len(nests) == 1 and (chunk := body[nests[0]]).op == "stage" and chunk.attrs["axes"] and not chunk.attrs["tile"]:
         # The rows are in chunks, as those of a split reduction are.
-        return with_body(
-            stage, [with_prefetches(each, analysis, target, axes) if each is first else each for each in body]
-        )
+        body[nests[0]] = with_prefetches(chunk, analysis, target, axes)
+        return with_body(stage, body)
     loops = [at for at, each in enumerate(body) if each.attrs.get("tile") and len(each.attrs["axes"]) == 1]
     host = max(loops, key=lambda at: size_of(body[at]), default=0)
     if len(loops) < 2 or size_of(body[host]) < BUSY_LOOP:
