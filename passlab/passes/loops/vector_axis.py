@@ -17,7 +17,7 @@ from passlab.passes.loops.analysis import CALL_COST, Analysis, cost_of, is_free_
 
 SHORT_AXIS = 8  # points; elements this close together are loaded as whole vectors and shuffled
 UNROLLED_POINTS, UNROLLED_SIZE = 27, 200  # a short loop is written out, up to this many instructions in all
-TRANSPOSED_SIZE = 24  # instructions; a square tile repeats each of them once for every lane
+TRANSPOSED_SIZE = 100  # instructions; a square tile repeats each of them once for every lane
 MAX_SQUARE = 16  # lanes
 LANE_COST = 3  # of each element of a gather or a scatter
 CROWDING_BYTES, CROWDED_COST = 2048, 4  # lanes this far apart fall in the same sets of the cache, and evict each other
