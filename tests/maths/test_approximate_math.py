@@ -118,6 +118,25 @@ def test_exact_answers_stay_exact(dtype):
         assert np.array_equal(each, wanted)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_cube_root_of_a_cube_is_exact(dtype):
+    roots = np.outer(np.arange(-255, 256), [1, 2.0**-49, 2.0**30]).astype(dtype)
+    assert same_bits(pl.jit(lambda x: np.cbrt(x))(roots * roots * roots), roots)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@np.errstate(all="ignore")
+def test_remainders_of_floats_have_numpys_bits(dtype):
+    def divisions(x, y):
+        return np.fmod(x, y), x % y, x // y
+
+    x, y = sample("fmod", dtype)
+    multiples = y * np.rint(2 ** np.random.default_rng(1).uniform(0, np.finfo(dtype).nmant + 3, len(y))).astype(dtype)
+    compiled = pl.jit(divisions)
+    for dividends in (x, multiples, np.nextafter(multiples, 0), np.nextafter(multiples, np.inf)):
+        assert all(map(same_bits, compiled(dividends, y), divisions(dividends, y)))
+
+
 def test_the_evaluators_erfc_is_within_one_ulp():
     mpmath, x = pytest.importorskip("mpmath"), np.concatenate([np.linspace(-2, 3, 301), np.linspace(3, 26, 50)])
     if np.finfo(np.longdouble).nmant == 52:

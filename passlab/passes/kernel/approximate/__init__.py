@@ -14,11 +14,11 @@ from collections.abc import Sequence
 from passlab.core import Error, Module, Rule
 from passlab.core.rewrite import apply_rules
 
-from . import error_function, exponential, logarithm, power, trigonometric
+from . import error_function, exponential, logarithm, modulo, power, trigonometric
 
 RULES = tuple(
     each
-    for family in (exponential, logarithm, trigonometric, error_function, power)
+    for family in (exponential, logarithm, trigonometric, error_function, power, modulo)
     for each in vars(family).values()
     if isinstance(each, Rule)
 )

@@ -1,10 +1,12 @@
-"""x**y = exp(y * log(x)), or a few products and roots where y is a suitable constant; and hypot.
+"""x**y = exp(y * log(x)), or a few products and roots where y is a suitable constant; and hypot and cbrt.
 
 exp turns an absolute error in y * log(x), which may be in the hundreds, into a relative one. So the logarithm is
 carried as a sum of two floats, a high part and a low one. That also makes 10**2 exactly 100.
 """
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from passlab.passes.graph.simplify.strength import POWERS
 
 from .coefficients import EXP, LN2, LONG_LOG, TWO_THIRDS
 from .floats import LOG2_E, Format, approximation, copysign, nearest_whole, polynomial, sqrt
-from .logarithm import centred_bits, exponent, fraction
+from .logarithm import centred_bits, exponent, fraction, split_logarithm
 
 Pair = tuple[Value, Value]
 
@@ -48,6 +50,20 @@ def exact_product(a: Value, b: Value) -> Pair:
     """The rounded product and its rounding error."""
     product = a * b
     return product, fma(a, b, -product)
+
+
+@approximation("cbrt")
+def approximate_cbrt(x: Value, fmt: Format) -> Value:
+    """cbrt(8**n * m) = 2**n * exp(log(m) / 3), and one step of Newton's method, which makes exact roots exact."""
+    size = abs(x)
+    e, rest = split_logarithm(size, fmt)
+    n, _ = nearest_whole(e, 1 / 3, fmt.magic)
+    r = fma(fma(n, -3, e), math.log(2), rest) * (1 / 3)
+    guess = fma(r * r, polynomial(r, fmt[EXP]), 1 + r)
+    square, square_low = exact_product(guess, guess)
+    shortfall = fma(-square_low, guess, fma(-square, guess, scale2(size, n * -3)))
+    root = scale2(guess + shortfall / (square * 3), n)
+    return where((size > 0) & (size < np.inf), copysign(root, x), x + x)
 
 
 def long_log(x: Value, fmt: Format) -> Pair:
