@@ -1,9 +1,13 @@
 """Each function of the table, against NumPy. The expressions are text, so that each is its test's name."""
 
+import math
+
 import numpy as np
 import pytest
 import scipy.special
 from numpy_agreement import agrees, agrees_compiled
+
+import passlab as pl
 
 RNG = np.random.default_rng(0)
 ARRAYS = {
@@ -97,7 +101,9 @@ np.logical_or.accumulate(b); np.subtract.outer(v, u); np.add.reduceat(w, [0, 4, 
 np.maximum.reduceat(x, [0, 2], 1); np.bincount(abs(i), minlength=4); np.bincount(u % 3, v, 3); np.histogram(w, 4)
 np.histogram(x, 5, (-1, 1), True); np.histogram(v, [-1, 0, 2], weights=v); np.sum(x, 0, None, None, True)
 x.max(0, None, True); np.logaddexp.accumulate(w); np.fmin.accumulate(h, 1); np.subtract.accumulate(x, 1); k.cumsum(0)
-np.repeat(k, 2, 0)
+np.repeat(k, 2, 0); np.logaddexp.reduce(n[:, :2], 1); np.hypot.reduce(n[:1]); np.hypot.reduce(e); np.hypot.reduce(k)
+np.divide.accumulate(e); np.hypot.reduce(x, None); np.histogram(e, 2); np.histogram(w, 3, (k, 9))
+np.histogram(w, np.sort(v))
 """
 ORDERING = """
 np.sort(x); np.sort(n, 0); np.sort(x, None); np.sort(h); np.sort(b); np.sort(z); np.argsort(n, kind='stable')
@@ -111,7 +117,7 @@ np.searchsorted(w, 0.0, sorter=w.argsort()); np.searchsorted(e[:, 0], v); np.dig
 np.digitize(n, [5, 0, -5], True); np.digitize(x, np.sort(v)); np.isin(n, [1, 2, 3])
 np.isin(n, np.arange(-20, 20, 3), invert=True); np.interp(x, np.sort(w), w)
 np.interp(h, [0, 1, 4], [5, 3, np.inf], -1, 9); np.interp(k, [1], [2]); np.interp(x * 4, v, u, period=3)
-np.interp(v, np.sort(v), u)
+np.interp(v, np.sort(v), u); np.quantile(n, [0, 1]); np.quantile(h[2], 1)
 """
 LINEAR = """
 x @ y; x @ v; v @ y; v @ v; t @ x; t @ t.mT; t[:, None] @ t.mT; n @ n.T; b @ b.T; e @ s; e.T @ e; i @ t.mT; z @ z
@@ -149,7 +155,12 @@ np.unpackbits(u); np.polynomial.polynomial.polyval(x, [1, 2, 3]); b[0, 0] ** 2; 
 np.vectorize(lambda a: np.sum(a * v))(v); np.vectorize(lambda a, c: max(a, c) * k)(x, c=v)
 np.vectorize(divmod)(y, 0.3); np.vectorize(lambda a: 1.5)(x); np.median((u + 60000.0).astype('f2')[:4])
 np.convolve(w, h[2]); np.convolve(w, np.r_[w[:17], h[2]], 'same'); np.correlate(w, h[0], 'full'); np.convolve(v, [2])
-np.median(e, 0); np.median(e.astype(int))
+np.median(e, 0); np.median(e.astype(int)); np.round(x, np.int64(1)); np.linspace(k, 2, np.int64(3))
+[np.gradient(h, s, axis=1, edge_order=o) for s in (2, [0, 1, 2, 3], [0, 1, 3, 7]) for o in (1, 2)]
+np.clip(u, int(i[2]), int(i[0]) * 150); np.clip(u.astype('u8'), int(i[2]), int(i[0]) * 50)
+max(u[0], int(i[0]) * 150) + 0.0; min(u[0], 300) + 0.0; min(1, 2, i[0]) * w; max(1.0, 2.0, float(k)) * v
+max([k, v[0]], default=0); np.where(any(v > 0), all(x[b]), all(v > 0)); np.vectorize(math.erf, otypes=['f4'])(x)
+math.log(k, 2); math.hypot(*v); math.hypot(-k); math.degrees(k); math.erfc(k); math.asinh(k)
 """
 MASKS = """
 [getattr(x[b], f)() for f in ('sum', 'prod', 'mean', 'var', 'std', 'max', 'min', 'argmax', 'argmin', 'any', 'all')]
@@ -166,7 +177,7 @@ EXPRESSIONS = [each for group in GROUPS for line in group.strip().splitlines() f
 
 
 def as_function(expression):
-    return eval(f"lambda {', '.join(ARRAYS)}: {expression}", {"np": np, "sp": scipy.special})
+    return eval(f"lambda {', '.join(ARRAYS)}: {expression}", {"math": math, "np": np, "sp": scipy.special})
 
 
 @pytest.mark.parametrize("expression", EXPRESSIONS)
@@ -177,3 +188,20 @@ def test_on_the_evaluator(expression):
 @pytest.mark.parametrize("expression", EXPRESSIONS[::12])
 def test_compiled(expression):
     agrees_compiled(as_function(expression), *ARRAYS.values())
+
+
+@pytest.mark.parametrize(
+    ("expression", "error"),
+    [
+        ("np.histogram(h, 3)", IndexError),
+        ("np.histogram(h[2], 3)", IndexError),
+        ("np.histogram(x, -np.sort(v))", IndexError),
+        ("np.histogram(x, 3, (5, 1))", ValueError),
+        ("np.histogram(x, [3, 1, 2])", ValueError),
+    ],
+)
+def test_what_numpy_rejects_is_rejected(expression, error):
+    with pytest.raises(ValueError):
+        as_function(expression)(*ARRAYS.values())
+    with pytest.raises(error):
+        pl.jit(as_function(expression))(*ARRAYS.values())

@@ -164,6 +164,12 @@ def test_a_live_array_whose_numbers_python_needs_is_guarded():
     stays_right(lambda x: x @ np.linalg.inv(matrix * 2), lambda: np.fill_diagonal(matrix, 4), retraces=1)
 
 
+def test_an_element_of_a_live_array_repeats_a_list_and_is_a_key():
+    sizes = np.array([2, 3])
+    stays_right(lambda x: np.stack([x] * sizes[0] + sizes[1] * [-x]), lambda: sizes.fill(1), retraces=1)
+    stays_right(lambda x: x * {1: 5.0, 2: 7.0}[sizes[0]], lambda: sizes.fill(2), retraces=1)
+
+
 def test_constant_freezes_a_copy():
     source = np.ones(4, np.float32)
     frozen = pl.constant(source)

@@ -255,6 +255,16 @@ class Scalar(Array):
     def __setitem__(self, key: Any, value: Any) -> None:
         raise TypeError(f"'numpy.{self.dtype}' object does not support item assignment")
 
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self.known("a key of a dict or a set needs one. Index an array with it").item())
+
+    def __mul__(self, other: Any) -> Any:
+        if isinstance(other, list | tuple | str):  # `n * [0]` repeats the list
+            return other * operator.index(self)
+        return self.operate(np.multiply, self, other)
+
+    __rmul__ = __mul__
+
     def _whole(self, rounding: np.ufunc) -> Any:
         return as_python(int, self.operate(rounding, self) if self.dtype.kind == "f" else self)
 
@@ -307,9 +317,6 @@ class Number(Scalar):
 
     def is_knowable(self) -> bool:
         return bool(active()) and current_trace().is_knowable(self)
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(self.number())
 
     def __round__(self, digits: int | None = None) -> Any:
         if self.is_knowable():

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from passlab.core.ops.elementwise import erf, erfc
 from passlab.core.value import Value
 from passlab.frontends.each_element import for_each_element
 
@@ -23,10 +24,16 @@ from .views import einsum_view
 
 # By id, because a callee need not be hashable.
 STAND_INS: dict[int, Callable[..., Any]] = {}
-MATH_FUNCTIONS = (
-    "sqrt exp expm1 log log2 log10 log1p pow sin cos tan asin acos atan atan2 sinh cosh tanh fabs hypot copysign "
-    "isnan isinf isfinite"
+LIKE_UFUNCS = (
+    "sqrt cbrt exp exp2 expm1 log2 log10 log1p pow sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh "
+    "fabs fmod copysign degrees radians isnan isinf isfinite"
 )
+MATH_FUNCTIONS: dict[str, Callable[..., Any]] = {name: getattr(np, name) for name in LIKE_UFUNCS.split()} | {
+    "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
+    "hypot": lambda *sides: abs(functools.reduce(np.hypot, sides)),
+    "erf": lambda x: erf(array(x)),
+    "erfc": lambda x: erfc(array(x)),
+}
 
 
 def replaces(*functions: Any) -> Callable[[Any], Any]:
@@ -94,11 +101,19 @@ def _is_unknown(item: Any) -> bool:
     return isinstance(item, Array) and not item.is_real and not current_trace().is_knowable(item)
 
 
-def _math(name: str, *args: Any) -> Any:
-    ufunc = getattr(np, name)
-    if len(args) != ufunc.nin or not any(map(_is_unknown, args)):
+def _is_unknown_vector(item: Any) -> bool:
+    return (isinstance(item, Selection) or _is_unknown(item)) and item.ndim == 1
+
+
+def _math(name: str, traced: Callable[..., Any], *args: Any) -> Any:
+    if not any(map(_is_unknown, args)):
         return getattr(math, name)(*args)
-    return Number(ufunc(*[_conversion(float, each) for each in args]))
+    return Number(traced(*[_conversion(float, each) for each in args]))
+
+
+def _truth(function: Any, items: Any, /) -> Any:
+    """`any` or `all`."""
+    return Number(getattr(items, function.__name__)()) if _is_unknown_vector(items) else function(items)
 
 
 def _extreme_of_vector(function: Any, vector: Any) -> Any:
@@ -109,26 +124,42 @@ def _extreme_of_vector(function: Any, vector: Any) -> Any:
     return np.where(np.isnan(vector[0]), vector[0], others)[()]
 
 
+def _widened(number: Any, other: Any) -> Any:
+    """A Python int stays an int64 beside a NumPy integer whose dtype may not hold it."""
+    if isinstance(other, np.integer | Scalar) and other.dtype.kind in "iu" and other.itemsize < 8:
+        limits = np.iinfo(other.dtype)
+        if isinstance(number, Number) and number.dtype.kind == "i":
+            return number.astype(np.int64)
+        if type(number) is int and not limits.min <= number <= limits.max:
+            return np.int64(number)
+    return number
+
+
 def _extreme(function: Any, *args: Any, **options: Any) -> Any:
     """`max(a, b)` is `b if b > a else a`, and that is a `where`."""
-    is_vector = len(args) == 1 and (isinstance(args[0], Selection) or (_is_unknown(args[0]) and args[0].ndim == 1))
-    if is_vector and not options:
+    if len(args) == 1 and _is_unknown_vector(args[0]) and not options:
         return _extreme_of_vector(function, args[0])
     items = list(map(adopt, args[0] if len(args) == 1 else args))
-    if options or not any(isinstance(each, Scalar) for each in items):
+    if options.keys() - {"default"} or not any(isinstance(each, Scalar) for each in items):
         return function(items, **options)
 
     def better(a: Any, b: Any) -> Any:
-        best = np.where(b > a if function is builtins.max else b < a, b, a)[()]
-        return Number(best) if all(isinstance(each, Number) or type(each) in (int, float) for each in (a, b)) else best
+        if not isinstance(a, Array) and not isinstance(b, Array):
+            return function(a, b)
+        is_python = all(isinstance(each, Number) or type(each) in (bool, int, float) for each in (a, b))
+        wins = b > a if function is builtins.max else b < a
+        best = np.where(wins, _widened(b, a), _widened(a, b))[()]
+        return Number(best) if is_python else best
 
     return functools.reduce(better, items)
 
 
 for _kind in (float, int, bool):
     replaces(_kind)(functools.partial(_conversion, _kind))
-for _name in MATH_FUNCTIONS.split():
-    replaces(getattr(math, _name))(functools.partial(_math, _name))
+for _name, _traced in MATH_FUNCTIONS.items():
+    replaces(getattr(math, _name))(functools.partial(_math, _name, _traced))
+for _test in (any, all):
+    replaces(_test)(functools.partial(_truth, _test))
 for _function in (min, max):
     replaces(_function)(functools.partial(_extreme, _function))
 
@@ -154,7 +185,7 @@ def vectorized(function: np.vectorize, hooked: Callable[..., Any], /, *args: Any
     """`hooked` is the function inside, ready to be traced. That happens once, on scalars."""
     given: dict[Any, Any] = {key: adopt(each) for key, each in (*enumerate(args), *kwargs.items())}
     is_known = all(each.is_real for each in inside(list(given.values())) if isinstance(each, Array))
-    if is_known or function.signature or function.otypes:
+    if is_known or function.signature:
         return apply(function, args, kwargs)
     varying = {key: mapped(as_traced, each) for key, each in given.items() if key not in function.excluded}
     gives_tuple = False
@@ -164,7 +195,9 @@ def vectorized(function: np.vectorize, hooked: Callable[..., Any], /, *args: Any
         named = given | dict(zip(varying, map(stand_in, scalars), strict=True))
         result = hooked(*[named.pop(at) for at in range(len(args))], **named)
         gives_tuple = isinstance(result, tuple)
-        return [array(as_traced(each)).reshape(()) for each in (result if gives_tuple else [result])]
+        parts = result if gives_tuple else [result]
+        dtypes = function.otypes or [None] * len(parts)
+        return [array(as_traced(each), dtype).reshape(()) for each, dtype in zip(parts, dtypes, strict=True)]
 
     arrays = list(map(array, varying.values()))
     region = current_trace().region([each.type.with_shape(()) for each in arrays], on_scalars)

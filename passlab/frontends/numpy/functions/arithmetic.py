@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from passlab.core.numerics import float_info, is_inexact
 from passlab.core.ops import elementwise
 from passlab.core.ops.promotion import as_operand, common_dtype, promoted
+from passlab.core.types import DType
 
 from .joining import concatenate, stack
 from .shapes import broadcast_to, moveaxis
@@ -49,17 +51,27 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
 @implements(np.clip, np.ndarray.clip)
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     a, low, high = array(a), min if a_min is None else a_min, max if a_max is None else a_max
-    if a.dtype.kind in "iu":  # a bound that the dtype cannot hold does nothing
-        low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
-        high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
+    if a.dtype.kind in "iu":
+        low, high = _binding(low, a.dtype, -1), _binding(high, a.dtype, 1)
     a = a.astype(common_dtype(a, *[bound for bound in (low, high) if bound is not None]))
     a = a if low is None else np.maximum(a, low)
     return a if high is None else np.minimum(a, high)
 
 
+def _binding(bound: Any, dtype: DType, side: int) -> Any:
+    """An upper (1) or a lower (-1) bound. A Python int past that end of the dtype does nothing."""
+    limit = np.iinfo(dtype).max if side > 0 else np.iinfo(dtype).min
+    if type(bound) is int:
+        return None if (bound - limit) * side >= 0 else bound
+    if getattr(bound, "weak", False) and bound.dtype.kind == "i":
+        return np.where(bound > limit if side > 0 else bound < limit, limit, array(bound, dtype))
+    return bound
+
+
 @implements(np.round, np.around)
 def around(a: Any, decimals: int = 0) -> Any:
-    a, scale = array(a), 10.0 ** abs(decimals)
+    a, decimals = array(a), operator.index(decimals)
+    scale = 10.0 ** abs(decimals)
     if a.dtype.kind in "iu" and decimals >= 0:
         return a
     if a.dtype.kind == "c":
@@ -206,15 +218,29 @@ def _slopes(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
         if np.shape(spacing) != (f.shape[axis],):
             raise ValueError("when 1d, distances must match the length of the corresponding dimension")
         spacing = lying_along(axis, f.ndim, diff(as_inexact(spacing)))
-    secants = diff(f, axis=axis) / spacing
-    before, after = cut(spacing, None, -1), cut(spacing, 1, None)
-    if np.ndim(spacing):
-        inner = (after * cut(secants, None, -1) + before * cut(secants, 1, None)) / (before + after)
     else:
-        inner = (cut(f, 2, None) - cut(f, None, -2)) / (2.0 * spacing)
-    first, last = cut(secants, None, 1), cut(secants, -1, None)
-    if edge_order == 2:  # a parabola's secant is the mean of the slopes at its ends
-        first, last = 2 * first - cut(inner, None, 1), 2 * last - cut(inner, -1, None)
+        spacing = spacing * 1.0
+
+    def slope(start: int | None, stop: int | None, side: int) -> Any:
+        """Of some of the parabolas, at their left (-1), middle (0) or right (1) points."""
+        left, middle, right = (cut(each, start, stop) for each in (cut(f, None, -2), cut(f, 1, -1), cut(f, 2, None)))
+        before, after = (cut(each, start, stop) for each in (cut(spacing, None, -1), cut(spacing, 1, None)))
+        span, shift = before + after, 2.0 * side * (after if side > 0 else before)
+        return (
+            (shift - after) / span / before * left
+            + (after - before - shift) / after / before * middle
+            + (shift + before) / span / after * right
+        )
+
+    # With even spacing the middle point has no weight, and is left out, so that a NaN there does not spread.
+    inner = (cut(f, 2, None) - cut(f, None, -2)) / (2.0 * cut(spacing, None, 1))
+    if np.ndim(spacing):
+        inner = np.where((spacing == cut(spacing, None, 1)).all(), inner, slope(None, None, 0))
+    if edge_order == 2:
+        first, last = slope(None, 1, -1), slope(-1, None, 1)
+    else:
+        secants = diff(f, axis=axis) / spacing
+        first, last = cut(secants, None, 1), cut(secants, -1, None)
     return concatenate((first, inner, last), axis, dtype=f.dtype)
 
 

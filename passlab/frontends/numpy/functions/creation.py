@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -87,7 +88,7 @@ def ones_like(a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None)
 def linspace(
     start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None, axis: int = 0
 ) -> Any:
-    num, working = static(num, "num"), common_dtype(start, stop, 1.0)
+    num, working = operator.index(static(num, "num")), common_dtype(start, stop, 1.0)
     start, stop = array(start, working), array(stop, working)
     gaps = num - 1 if endpoint else num
     step = (stop - start) / gaps if gaps > 0 else full((), np.nan, working)

@@ -100,6 +100,8 @@ def _quantile(
         raise ValueError(f"{'Percentiles' if scale == 100 else 'Quantiles'} must be in the range [0, {scale}]")
     rows, count = _sorted_rows(a, axes, skip_nan)
     place = (count - 1) * fractions.ravel()
+    if method == "linear" and scale == 1 and not is_inexact(array(q).dtype):
+        method = "lower"  # 0 and 1 fall on elements, which keep their dtype
     if rounding := {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}.get(method):
         return _arranged(_at(rows, rounding(place)), fractions.shape, a, axes, keepdims)
     low, high = _at(rows, np.floor(place)).astype(dtype), _at(rows, np.ceil(place)).astype(dtype)

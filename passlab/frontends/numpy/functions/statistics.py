@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,14 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from passlab.core.graph import full
 from passlab.core.numerics import accumulator_dtype, is_inexact
 from passlab.core.ops.indexing import scatter
+from passlab.core.ops.promotion import as_operand
 from passlab.core.ops.statistics import moments
-from passlab.core.value import unsupported
+from passlab.core.value import Value, unsupported
 
 from .ordering import searchsorted
 from .reductions import kept, reduced_count, total
 from .shapes import broadcast_to
-from .table import array, as_axes, as_inexact, implements, static
+from .table import array, as_axes, as_inexact, checked, implements, static
 
 
 def _count(a: Any, axes: Any, keepdims: bool, where: Any) -> Any:
@@ -105,7 +107,7 @@ def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: An
     rows = np.concatenate([each.reshape(1, -1) if each.ndim < 2 else each if rowvar else each.T for each in tables])
     rows = array(rows, np.result_type(rows.dtype, np.float64) if dtype is None else dtype)
     centred = rows - rows.mean(1, keepdims=True)
-    freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
+    freedom = rows.shape[1] - (int(not bias) if ddof is None else operator.index(ddof))
     return (centred @ centred.T.conj() / max(freedom, 0)).squeeze()
 
 
@@ -168,18 +170,32 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     return _tally(np.where(x < 0, count, x), count, None if weights is None else array(weights, np.float64), "raise")
 
 
+def _edges(a: Any, bins: Any, ends: Any) -> Any:
+    """NumPy makes and checks those that are known. Others are checked at run time: a NaN among them is out of order."""
+    if np.ndim(bins):
+        edges = as_operand(bins)
+    elif ends is None and a.size:
+        edges = _even_edges(as_inexact(a).min(), as_inexact(a).max(), bins)
+    elif ends is not None and any(isinstance(each, Value) for each in ends):
+        edges = _even_edges(array(ends[0], float), array(ends[1], float), bins).astype(as_inexact(a).dtype)
+    else:
+        edges = np.histogram_bin_edges(np.empty(0, a.dtype), static(bins, "bins"), ends)
+    if isinstance(edges, Value):
+        return checked(array(edges), (edges[:-1] <= edges[1:]).all())
+    return array(np.histogram_bin_edges([], edges))
+
+
+def _even_edges(low: Any, high: Any, bins: Any) -> Any:
+    margin = (low == high).astype(low.dtype) / 2
+    return np.linspace(low - margin, high + margin, static(bins, "bins") + 1)
+
+
 @implements(np.histogram)
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> tuple[Any, Any]:
     a = array(a).ravel()
     if isinstance(bins, str):
         raise unsupported(f"bins={bins!r} makes a shape depend on the data: give a number or the edges")
-    if np.ndim(bins) == 0:
-        low, high = (
-            (as_inexact(a).min(), as_inexact(a).max()) if range is None else (array(each, float) for each in range)
-        )
-        margin = (low == high).astype(low.dtype) / 2
-        bins = np.linspace(low - margin, high + margin, static(bins, "bins") + 1).astype(as_inexact(a).dtype)
-    edges = array(bins)
+    edges = _edges(a, bins, range)
     count = edges.size - 1
     positions = np.where(a == edges[-1], count, searchsorted(edges, a, "right")) - 1
     counts = _tally(positions, count, None if weights is None else array(weights).ravel(), "drop")

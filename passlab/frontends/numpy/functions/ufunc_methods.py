@@ -38,19 +38,29 @@ def reduce(ufunc: Any, a: Any, axis: Any = 0, dtype: Any = None, **options: Any)
         return reduce_with(ufunc.__name__, a, axis, dtype, **options)
     if ufunc in WITHOUT_NAN:
         return WITHOUT_NAN[ufunc](array(a, dtype), axis, **options)
+    a = _reducible(ufunc, a, dtype)
     if ufunc is np.logaddexp:
-        return logsumexp(array(a, dtype), axis, **options)
+        return logsumexp(a, axis, **options)
     if options:
         raise no_such_function(f"np.{ufunc.__name__}.reduce")
-    return functools.reduce(ufunc, moveaxis(array(a, dtype), axis, 0))
+    rows = a.ravel() if axis is None or not a.ndim else moveaxis(a, axis, 0)
+    if ufunc.identity is None and len(rows):
+        return functools.reduce(ufunc, rows)
+    return functools.reduce(ufunc, rows, array(ufunc.reduce(np.empty((0, *rows.shape[1:]), a.dtype))))
+
+
+def _reducible(ufunc: Any, a: Any, dtype: Any) -> Any:
+    """In the dtype that the ufunc both takes and gives."""
+    a = array(a, dtype)
+    return a.astype(ufunc.resolve_dtypes((None, a.dtype, None), reduction=True, casting="unsafe")[0])
 
 
 @implements(np.ufunc.accumulate)
 def accumulate(ufunc: Any, a: Any, axis: int = 0, dtype: Any = None) -> Any:
     if ufunc.__name__ in COMBINERS:
         return accumulate_with(ufunc.__name__, a, axis, dtype)
-    rows = moveaxis(array(a, dtype), axis, 0)
-    if ufunc not in ASSOCIATIVE:
+    rows = moveaxis(_reducible(ufunc, a, dtype), axis, 0)
+    if ufunc not in ASSOCIATIVE and len(rows):
         return np.stack(list(itertools.accumulate(rows, ufunc)), axis)
     # After each round, an element has been merged with twice as many of those before it.
     for reach in (1 << bit for bit in range(max(len(rows) - 1, 0).bit_length())):
