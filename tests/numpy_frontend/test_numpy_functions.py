@@ -48,6 +48,7 @@ np.concatenate([x, n]); np.concatenate((x, x[:, :2]), -1); np.concatenate([x, v]
 np.concatenate(t); np.concatenate([e, s]); np.stack([x, b], -1); np.stack([k, k]); np.vstack([x, v])
 np.hstack([v, k, 2]); np.hstack([x, x]); np.dstack([x, n]); np.column_stack([v, y]); np.block([[x, x], [n, n]])
 np.block([v, k]); np.append(x, 1); np.append(x, [v], 0); np.delete(x, 1, 1); np.delete(w, [0, 3, 5, 7, 9, 11, 14, 20])
+np.delete(w, w.argmax()); np.delete(x, i[2], 1); np.delete(v[:1], i[1])
 np.insert(v, 2, k); np.insert(x, [1, 3], 7, 1); np.insert(x, 1, v, 0); np.insert(v, 1, [1, 2]); np.roll(x, 7)
 np.roll(x, (1, -2), (0, 1)); np.roll(x, 1, (0, 1)); np.roll(w, i[0]); np.roll(e, 1, 0); np.fft.fftshift(x)
 np.fft.ifftshift(x, 1); np.tile(v, 2); np.tile(x, (2, 1, 3)); np.tile(t, 2); np.repeat(x, 2); x.repeat(3, 0)
@@ -66,7 +67,8 @@ np.result_type(x, r, n).itemsize; np.linspace(0, k, 5); np.linspace(v, 2, 3, Fal
 np.linspace(r, 9, 4, retstep=True, dtype=int); np.logspace(0, r, 3); np.arange(0, 1, r); np.tril(x); np.triu(t, 1)
 np.tril(b, -1); np.triu(v); np.diag(v); np.diag(v, -2); np.diagflat(s, 1); np.vander(v, 3)
 np.vander(u, increasing=True); x + np.fromfunction(lambda a, c: a * c + k, x.shape); x * np.mgrid[:4, :5][0]
-s[np.triu_indices_from(s, 1)]; np.iscomplexobj(z)
+s[np.triu_indices_from(s, 1)]; np.iscomplexobj(z); np.arange(i[0], i[0] + 3); np.arange(n[0, 0] + 4, n[0, 0], -2)
+np.arange(2 * i[2], 2 * (i[2] + 2), dtype='f4')
 """
 INDEXING = """
 x[1]; x[-1, 2]; x[1:3, ::-2]; x[..., None, 1]; x[None, :, None]; x[9:]; k[()]; k[...]; t[:, 1]; x[np.int8(1)]
@@ -171,6 +173,19 @@ t[0, :, b[:, 0]].sum(0); x[b[:, 0], 1].sum(); x[b[:, 0]][:, 1:].max(); np.linalg
 np.count_nonzero(n[b]); x[b].astype(int).sum(); x[b][0]; x[b][-2]; np.where(v > 0)[0][0]; np.flatnonzero(b).max()
 x[np.nonzero(b)].sum(); np.argwhere(b).mean(0); np.extract(b, x).sum(); sum(x[b]); max(x[b]); np.arange(5)[v > 0].sum()
 h[~np.isnan(h)].min(); np.nanmax(n[b]); np.nanmin(n[b]); max(h[h != 3]); min(h[h != 1]); sum(n[b]); sum(b[b])
+np.vdot(z[i > 0], z[i > 0]); (x[i > 0] @ y).sum(0); (x[i > 0] @ v).mean(); x[i > 0].T @ n[i > 0]; (v @ x[i > 0].T).max()
+h[i[:3] == 2].T[2:].dot(h[i[:3] == 2, 2]); (y.T @ x[i > 0].T).sum(1); np.ptp(x[b]); np.average(x[b], weights=abs(n[b]))
+np.average(x[i > 0], 0, i[i > 0]); np.average(x[b]); np.size(x[b]); np.shape(x[i > 0]); np.ndim(x[b])
+x[:, v < 0].ravel()[5]; x[b].flatten().sum(); np.cumsum(x[b])[3]; n[b].cumprod()[-1]; np.modf(x[b])[0].sum()
+[np.sort(a[b])[at] for a in (x, n, b) for at in (0, 2, -1)]; np.sort(h[h != 3])[:6].sum(); np.sort(x[b])[-3:].mean()
+np.diff(np.flatnonzero(b)).mean(); np.diff(x[b])[0]; np.diff(n[b] > 0).sum(); np.diff(x[x > 9]).sum(); x[b][1:-2][-1]
+x[b][x[b] > 0].sum(); x[i > 0][x[i > 0, 0] > 0, 1:].sum(0); np.histogram(x[b], 3)
+np.histogram(h[h < 4], 3, density=True); np.array(x[b], float).sum(); np.take(np.arange(10), n[b]).sum()
+np.histogram(x[b], [-1, 0, 2], weights=x[b]); np.bincount(n[n > 0], minlength=10); np.bincount(n[n > 0], x[n > 0], 10)
+np.cov(x[b], n[b]); np.cov(y[v < 0].T); np.cov(y[v < 0], rowvar=False, ddof=0); np.corrcoef(x[b], n[b])
+np.cov(x, fweights=u % 3); np.take(v, n[abs(n) < 5]).sum(); np.polyval(v, x[b]).sum(); np.digitize(x[b], [0, 1]).sum()
+np.searchsorted(np.sort(w), x[b]).sum(); np.isin(n[b], i).sum(); np.interp(x * 9, np.arange(23)[w < 0], w[w < 0])
+np.column_stack(np.nonzero(b)).mean(0); np.stack([x[b], n[b]]).sum(1); np.stack([x[b], n[b]], axis=-1).sum(0)
 """
 GROUPS = [SHAPES, JOINING, CREATION, INDEXING, REDUCTIONS, ORDERING, LINEAR, ARITHMETIC, MASKS]
 EXPRESSIONS = [each for group in GROUPS for line in group.strip().splitlines() for each in line.split("; ")]

@@ -39,6 +39,11 @@ y[x > 0] *= 2; y[x < 0] = x[x < 0] ** 2; y[abs(x) > 1] = x.mean()
 m = x[:, 0] > 0; y[m] = x[0]; y[~m, 1] = 5; y[:, x[0] > 0] += 1; y[m, 2:] = -x[m, 2:]
 y[x > 0] = np.arange(COUNT); y[np.arange(4) > 1] = 3
 y[np.where(x > 0)] = 1; y[np.nonzero(x[:, 1] < 0)[0], 2] += 3
+s = x[x[:, 0] > 0]; c = s[:, 0]; c += 1; s *= 2; r = s[0]; r -= 1; s.T[1] = 7; s[1:] += 3; s[-1, 2] = 0
+    y[x[:, 0] > 0] = s; s, c = s.sum(0), c.sum()
+s = x[x > 0]; s[s > 1] = 0; s[s < 0.5] *= 2; s[:2] = [8, 9]; y[x > 0] = np.sort(s); s = s.sum()
+z = np.ones(6); a = np.clip(x[i > 0], 0, z).sum(); s = x[i > 0]; s[0] = z; z[:] = 5; s = s.sum()
+m = i >= 0; np.add.at(y, i[m], x[m]); np.subtract.at(y, (i[m], i[m]), 2); np.add.at(y[0], i[i > 0], 0.5)
 np.add.at(y, i, x); np.subtract.at(y, (i, i), 2); np.maximum.at(y[0], i, x[1, :4])
     np.multiply.at(y, (slice(None), i), 2)
 h = np.zeros(4, int); np.add.at(h, i, 1); g = np.zeros((4, 6)); np.add.at(g, i, x); np.add.at(y, 1, 5)
@@ -104,9 +109,16 @@ def test_writes_and_views(program):
         ("y[i[1] + 1 : i[1] - 1 : -1] = 0", IndexError, "bounds|range"),
         ("z = np.quantile(x, i[3] / 2)", IndexError, "bounds|range"),
         ("z = i.copy(); np.multiply.at(z, i, 0.5)", pl.UnsupportedError, r"multiply\.at.*int64"),
+        ("z = np.delete(x, i[0] + 1, 0)", IndexError, "bounds|range"),
         ("y[i + 1] = 0", IndexError, "bounds|range"),
         ("y[x > 0] = np.arange(COUNT + 1)", IndexError, "bounds|range"),
         ("z = x[x > 99].max()", IndexError, "bounds|range"),
+        ("z = x[x > 0].sum(where=True)", pl.UnsupportedError, "where="),
+        ("z = np.where(x[x > 0] > 1)", pl.UnsupportedError, r"so np\.where cannot"),
+        ("z = np.maximum.reduce(x[x > 0])", pl.UnsupportedError, r"np\.maximum\.reduce"),
+        ("z = x[i > 0] @ x[i > 0].T", pl.UnsupportedError, "this product"),
+        ("z = np.average(x[x > 0], weights=x[x < 0])", pl.UnsupportedError, "different masks"),
+        ("z = np.histogram(x[x > 99])", IndexError, "bounds|range"),
         ("z = x[x > 0]", pl.UnsupportedError, r"depends on the data.*np\.where"),
         ("y[x > 0] = x[x < 0]", pl.UnsupportedError, "different masks"),
         ("y[0] = x[x > 0]", pl.UnsupportedError, "depends on the data"),

@@ -18,11 +18,12 @@ from passlab.core.errors import UnsupportedError
 from passlab.core.types import Shape, row_major_strides
 from passlab.core.value import FUNCTIONS, Value, call_name, no_such_function, unsupported
 
-from . import selection
+from . import selection_calls
 from .adopt import adopt, as_real, as_traced, fresh, inside, mapped, stand_in
 from .array import Array, Scalar, current_trace
 from .functions.indexing import assignable
 from .functions.table import UPDATES, VIEWS, array
+from .selection import Selection
 from .storage import is_row_major, strides_like
 from .trace import in_library, untraced
 from .views import ALIASES
@@ -30,6 +31,7 @@ from .views import ALIASES
 Options = Mapping[str, Any]
 MAKE_ARRAYS = {np.array, np.asarray, np.asanyarray, np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.full}
 MAKE_ARRAYS |= {np.copy, np.where, np.pad}  # these give an array even where the shape is ()
+SIZED = {np.zeros, np.ones, np.eye, np.identity, np.tri, np.indices}  # no callback could help with these
 COPIES = {np.ndarray.copy, np.ndarray.astype, np.astype}
 KEEP_LAYOUT = {np.ufunc, np.ndarray.astype, np.astype, np.clip, np.ndarray.clip, *MAKE_ARRAYS} - {np.pad}
 
@@ -41,10 +43,8 @@ def converted(convert: Callable[[Any], Any], args: tuple[Any, ...], options: Opt
 def apply(function: Any, args: tuple[Any, ...], options: Options) -> Any:
     """`function` is a key of the table, or any other function of a numeric library."""
     args, options = converted(adopt, *_tidied(function, args, options))
-    operands: list[Any] = [
-        each for each in inside((args, *options.values())) if isinstance(each, Value | selection.Selection)
-    ]
-    if operands and (selected := selection.apply(function, args, options, operands)) is not NotImplemented:
+    operands: list[Any] = [each for each in inside((args, *options.values())) if isinstance(each, Value | Selection)]
+    if operands and (selected := selection_calls.apply(function, args, options, operands)) is not NotImplemented:
         return selected
     if operands and function in VIEWS and not options.get("copy"):
         with in_library():
@@ -134,6 +134,8 @@ def _trace(function: Any, args: tuple[Any, ...], options: Options) -> Any:
     if function is operator.getitem or hasattr(function, "__objclass__"):
         values = (args[0].traced(), *values[1:])
     implementation = FUNCTIONS.get(function) or FUNCTIONS.get(call_name(function))
+    if function in SIZED:
+        raise unsupported(f"the size of {call_name(function)} is fixed when it is traced. Pass it as a Python int")
     if implementation is None:
         raise no_such_function(call_name(function))
     result = _call(function, implementation, values, settings)

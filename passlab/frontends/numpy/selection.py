@@ -8,33 +8,20 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import numpy as np
 
-from passlab.core.combiners import COMBINERS
-from passlab.core.numerics import is_inexact
 from passlab.core.ops.shape import iota, pad
-from passlab.core.value import Value, call_name, unsupported
+from passlab.core.value import Value, unsupported
 
-from .adopt import as_traced, mapped, stand_in
 from .array import Array, Number, current_trace
 from .functions import keys
-from .functions.indexing import assignable, setitem
-from .functions.table import along, array, as_axes, as_inexact, checked, lying_along, same_expression
-from .trace import in_library
+from .functions.indexing import assignable, setitem, take
+from .functions.table import along, array, checked, lying_along, same_expression
 
-ELEMENTWISE = {np.where, np.clip, np.round, np.around, np.nan_to_num, np.isclose, np.real, np.imag, np.sinc, np.astype}
-ELEMENTWISE |= {np.copy, np.zeros_like, np.ones_like, np.full_like, np.asarray, np.array, np.polyval}
-FINDERS = {np.nonzero, np.flatnonzero, np.argwhere, np.extract}
-WITH_WHERE = {np.sum, np.prod, np.any, np.all, np.mean, np.var, np.std, np.nanmean, np.nanvar, np.nanstd}
-FILLS = {np.nansum: 0, np.nanprod: 1, np.count_nonzero: 0, np.linalg.norm: 0, np.nanmax: math.nan, np.nanmin: math.nan}
-EXTREMES = {np.max: "maximum", np.amax: "maximum", np.argmax: "maximum"}
-EXTREMES |= {np.min: "minimum", np.amin: "minimum", np.argmin: "minimum"}
-RANKED: dict[Any, Any] = {np.median: np.nanmedian, np.quantile: np.nanquantile, np.percentile: np.nanpercentile}
 METHODS = {"sum", "prod", "any", "all", "mean", "var", "std", "max", "min", "argmax", "argmin", "dot"}
-METHODS |= {"astype", "clip", "round", "copy"}
+METHODS |= {"astype", "clip", "round", "copy", "cumsum", "cumprod", "ravel"}
 
 
 def refuse(use: str) -> NoReturn:
@@ -47,7 +34,35 @@ def refuse(use: str) -> NoReturn:
 class Selection(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(self, values: Any, mask: Any, axis: int = 0) -> None:
         """Along `axis`, the values have one element for each of the mask's."""
-        self.values, self.mask, self.axis = values, mask, axis
+        self.elements: Any = values if type(values) is Array else Array(values)  # so that its slices are views
+        self.mask, self.axis = mask, axis
+
+    @property
+    def values(self) -> Any:
+        return self.elements.traced()
+
+    @property
+    def ranks(self) -> Any:
+        """For each element of the mask, its index in the selection. One that is left out repeats the last."""
+        return self.mask.cumsum() - 1
+
+    def filled(self, fill: Any) -> Any:
+        """The values, with `fill` for those that are left out."""
+        return np.where(self.chosen, self.values, array(fill, self.dtype))
+
+    def held(self) -> Any:
+        """The values, with the last selected one before each that is left out, or else the first. There must be one."""
+        mask = self.mask.ravel()
+        places = np.where(mask, iota(mask.shape), mask.argmax())
+        return checked(take(self.values, np.maximum.accumulate(places), self.axis), mask.any())
+
+    def write(self, values: Any) -> None:
+        is_part = self.elements.parent is not None  # so what it leaves out may belong to another selection
+        self.elements.write(np.where(self.chosen, values, self.values) if is_part else values)
+
+    @property
+    def T(self) -> Selection:
+        return Selection(self.elements.T, self.mask, self.ndim - 1 - self.axis)
 
     @property
     def chosen(self) -> Any:
@@ -63,6 +78,8 @@ class Selection(np.lib.mixins.NDArrayOperatorsMixin):
             return getattr(self.values, name)
         if name == "size":
             return math.prod(self.shape)
+        if name == "flatten":
+            return lambda: self.copy().ravel()
         if name in METHODS:
             return lambda *args, **options: Array.apply(getattr(np, name), (self, *args), options)
         if name.startswith("_") or not hasattr(np.ndarray, name):
@@ -78,52 +95,41 @@ class Selection(np.lib.mixins.NDArrayOperatorsMixin):
     def __getitem__(self, key: Any) -> Any:
         return Array.apply(operator.getitem, (self, key), {})
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        Array.apply(operator.setitem, (self, key, value), {})
+
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         refuse("this use of it")
 
-    __len__ = __iter__ = __bool__ = __setitem__ = __array__
+    __len__ = __iter__ = __bool__ = __array__
 
 
-def apply(function: Any, args: tuple[Any, ...], options: Mapping[str, Any], operands: list[Any]) -> Any:
-    """The result of a call that makes or takes a selection. For any other, NotImplemented."""
-    selections = [each for each in operands if isinstance(each, Selection)]
-    is_index = function in (operator.getitem, operator.setitem)
-    finds = function in FINDERS or (function is np.where and len(args) == 1)
-    if not (selections or finds or (is_index and any(map(_is_traced_mask, operands[1:])))):
-        return NotImplemented
-    values = mapped(as_traced, args)
-    settings = {name: mapped(as_traced, option) for name, option in options.items()}
-    with in_library():
-        if is_index and isinstance(args[0], Selection):
-            result = _index_selection(*values)
-        elif is_index:
-            result = _index(args[0], keys.without_ellipsis(_items(values[1]), args[0].ndim), *values[2:])
-        elif not selections:
-            result = _positions(function, *values) if _is_traced_mask(array(values[0], bool)) else NotImplemented
-        elif function in ELEMENTWISE or (function is np.ufunc and args[1] == "__call__" and not args[0].signature):
-            result = _elementwise(function, values, settings, selections[0])
-        elif function in (np.dot, np.vdot) or (function is np.ufunc and args[0] is np.matmul):
-            a, b = values[-2:]
-            result = (a * b).sum(dtype=(a * b).dtype) if a.ndim == b.ndim == 1 else refuse("a matrix product")
-        elif isinstance(args[0], Selection):
-            result = _reduce(function, *values, **settings)
-        else:
-            refuse(call_name(function))
-    return mapped(stand_in, result)
+def index(target: Any, key: Any, *assigned: Any) -> Any:
+    """`target[key]`, or with a value, the assignment to that. NotImplemented if no selection goes in or comes out."""
+    items = keys.without_ellipsis(_items(key), target.ndim)
+    return (_index_selection if isinstance(target, Selection) else _index_array)(target, items, *assigned)
 
 
-def _is_traced_mask(item: Any) -> bool:
+def is_traced_mask(item: Any) -> bool:
     if not isinstance(item, Value) or item.dtype.kind != "b" or getattr(item, "is_real", False):
         return False
     return item.size > 0 and not current_trace().is_knowable(item)
 
 
-def _beside(model: Selection, item: Any) -> Any:
+def same_masks(model: Selection, *others: Any) -> None:
+    if not all(isinstance(each, Selection) for each in others):
+        refuse("a mix of it and an array")
+    if not all(same_expression(each.mask, model.mask) for each in others):
+        refuse("a mix of different masks")
+
+
+def beside(model: Selection, item: Any) -> Any:
     """An operand that goes with a selection: one by the same mask, or an array that is the same for every element."""
     from_end = model.ndim - model.axis
     if isinstance(item, Selection):
-        if item.ndim - item.axis != from_end or not same_expression(item.mask, model.mask):
-            refuse("a mix of different masks")
+        same_masks(model, item)
+        if item.ndim - item.axis != from_end:
+            refuse("a table of all its pairs")
         return item.values
     shape = np.shape(item) if isinstance(item, Value | np.ndarray | list) else ()
     if len(shape) >= from_end and shape[-from_end] > 1:
@@ -131,88 +137,42 @@ def _beside(model: Selection, item: Any) -> Any:
     return item
 
 
-def _elementwise(function: Any, args: Any, options: dict[str, Any], model: Selection) -> Any:
-    (out,) = options.pop("out", (None,))
-    operands = [_beside(model, each) for each in args]
-    if function is np.ufunc:
-        result = as_traced(operands[0](*operands[2:], **options))
-    else:
-        result = as_traced(Array.apply(function, tuple(operands), options))
-    if out is None:
-        return Selection(result, model.mask, model.axis + result.ndim - model.ndim)
-    if not isinstance(out, Selection) or "where" in options:
-        refuse("`out=`")
-    out.values = result.astype(out.dtype, casting="same_kind")
-    return out
-
-
-def _reduce(function: Any, selection: Selection, *args: Any, **options: Any) -> Any:
-    x, chosen = selection.values, selection.chosen
-    first = 1 if function in (np.quantile, np.percentile, np.linalg.norm) else 0
-    axes = as_axes(args[first] if len(args) > first else options.get("axis"), x.ndim)
-    if not any(function in table for table in (WITH_WHERE, FILLS, EXTREMES, RANKED)):
-        refuse(call_name(function))
-    if selection.axis not in axes:
-        result = function(x, *args, **options)
-        later = sum(axis > selection.axis and (axis not in axes or result.ndim >= x.ndim) for axis in range(x.ndim))
-        return Selection(result, selection.mask, result.ndim - later - 1)
-    if function in WITH_WHERE:
-        return function(x, *args, where=chosen, **options)
-    if function in (np.nanmax, np.nanmin) and not is_inexact(x.dtype):
-        function = np.max if function is np.nanmax else np.min
-    if function in FILLS:
-        if function is np.linalg.norm and (args[0] if args else options.get("ord")) not in (None, 1, 2, math.inf):
-            refuse("this norm")
-        return function(np.where(chosen, x, FILLS[function]), *args, **options)
-    if function in RANKED:
-        result = RANKED[function](np.where(chosen, as_inexact(x), math.nan), *args, **options)
-        return np.where((np.isnan(x) & chosen).any(axes, keepdims=options.get("keepdims")), math.nan, result)
-    filled = np.where(chosen, x, COMBINERS[EXTREMES[function]].identity(x.dtype))
-    if function in (np.argmax, np.argmin):
-        if x.ndim != 1:
-            refuse("argmax of a table")
-        # Where an unselected element wins, it tied with all the selected ones, so the first of those does.
-        place = function(filled)
-        return checked(np.where(chosen[place], chosen.cumsum()[place] - 1, 0), chosen.any())
-    result = function(filled, *args, **options)
-    return result if "initial" in options else checked(result, chosen.any())
-
-
-def _positions(function: Any, condition: Any, source: Any = None) -> Any:
-    mask = array(condition, bool)
-    if function in (np.flatnonzero, np.extract):
-        return Selection(iota((mask.size,)) if source is None else array(source).ravel(), mask)
-    columns = [iota(mask.shape, axis).ravel() for axis in range(mask.ndim)]
-    if function is np.argwhere:
-        return Selection(np.stack(columns, 1), mask)
-    return tuple(Selection(each, mask) for each in columns)
-
-
 def _items(key: Any) -> list[Any]:
     given = key if isinstance(key, tuple) else (key,)
     return [item if isinstance(item, Selection) else keys.items_of((item,))[0] for item in given]
 
 
-def _index_selection(selection: Selection, key: Any) -> Any:
-    items = [item for item in keys.without_ellipsis(_items(key), selection.ndim) if item is not ...]
+def _index_selection(selection: Selection, items: list[Any], *assigned: Any) -> Any:
+    items = [item for item in items if item is not ...]
+    if isinstance(items[0], Selection) and keys.is_mask(items[0]) and items[0].ndim == 1 and not selection.axis:
+        same_masks(selection, items[0])
+        return _index_array(selection.elements, [items[0].filled(False), *items[1:]], *assigned)
     if not all(item is None or type(item) in (int, slice) for item in items):
         refuse("an array index into it")
     place = [at for at, item in enumerate(items) if item is not None][selection.axis]
-    if type(wanted := items[place]) is int:
-        counts = selection.mask.ravel().cumsum()
-        is_it = selection.mask.ravel() & (counts == (wanted + 1 if wanted >= 0 else counts[-1] + wanted + 1))
+    wanted, mask, ranks = items[place], selection.mask, selection.ranks
+
+    def from_start(index: Any) -> Any:
+        return index if operator.index(index) >= 0 else index + selection.mask.sum()
+
+    if type(wanted) is int:
+        is_it = mask.ravel() & (ranks == from_start(wanted))
         items[place] = np.where(is_it.any(), is_it.argmax(), is_it.size)
-        return selection.values[tuple(items)]
-    if wanted != slice(None):
-        refuse("a slice of it")
-    axis = sum(type(item) is not int for item in items[:place])
-    return Selection(selection.values[tuple(items)], selection.mask, axis)
+        if assigned:
+            return selection.elements.write(setitem(selection.values, tuple(items), *assigned))
+        return selection.elements[tuple(items)]
+    if wanted.step is not None:
+        refuse("a slice of it with a step")
+    for bound, compare in ((wanted.start, np.greater_equal), (wanted.stop, np.less)):
+        mask = mask if bound is None else mask.ravel() & compare(ranks, from_start(bound))
+    items[place] = slice(None)
+    part = Selection(selection.elements[tuple(items)], mask, sum(type(item) is not int for item in items[:place]))
+    return part.write(_spread(part, *assigned)) if assigned else part
 
 
-def _index(target: Array, items: list[Any], *assigned: Any) -> Any:
-    """`target[items]`, or with a value, the assignment to that."""
+def _index_array(target: Array, items: list[Any], *assigned: Any) -> Any:
     arrays = [item for item in items if keys.is_index(item) and type(item) is not int and item.ndim]
-    if not any(isinstance(item, Selection) or _is_traced_mask(item) for item in items):
+    if not any(isinstance(item, Selection) or is_traced_mask(item) for item in items):
         if any(isinstance(x, Selection) for x in assigned):
             refuse("assigning it to a fixed shape")
         return NotImplemented
@@ -240,16 +200,16 @@ def _spread(selection: Selection, value: Any) -> Any:
     """The right side of an assignment to a selection, with each element at the place where it is to go."""
     from_end, shape = selection.ndim - selection.axis, selection.values.shape
     if not isinstance(value, Selection) and np.ndim(value) >= from_end and (count := np.shape(value)[-from_end]) > 1:
-        places = np.maximum(selection.mask.ravel().cumsum() - 1, 0)
+        places = np.maximum(selection.ranks, 0)
         value = np.take(array(value), np.where(selection.mask.sum() == count, places, count), -from_end)
         return assignable(value, selection.dtype, shape)
-    return assignable(_beside(selection, value), selection.dtype, shape)
+    return assignable(beside(selection, value), selection.dtype, shape)
 
 
 def _by_positions(target: Array, items: list[Any], model: Selection, *assigned: Any) -> Any:
     """The index arrays are selections themselves, such as those that np.nonzero gives."""
     x, chosen = target.traced(), model.chosen
-    key = [np.where(chosen, _beside(model, item), 0) if isinstance(item, Selection) else item for item in items]
+    key = [np.where(chosen, beside(model, item), 0) if isinstance(item, Selection) else item for item in items]
     selection = Selection(x[tuple(key)], model.mask, len(keys.items_before_picked(items)))
     if not assigned:
         return selection

@@ -28,7 +28,8 @@ LIKE_UFUNCS = (
     "sqrt cbrt exp exp2 expm1 log2 log10 log1p pow sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh "
     "fabs fmod copysign degrees radians isnan isinf isfinite"
 )
-MATH_FUNCTIONS: dict[str, Callable[..., Any]] = {name: getattr(np, name) for name in LIKE_UFUNCS.split()} | {
+MATH_FUNCTIONS: dict[str, Any] = {
+    **{name: getattr(np, name) for name in LIKE_UFUNCS.split()},
     "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
     "hypot": lambda *sides: abs(functools.reduce(np.hypot, sides)),
     "erf": lambda x: erf(array(x)),

@@ -12,9 +12,10 @@ from passlab.core import graph
 from passlab.core.numerics import is_inexact
 from passlab.core.ops import shape as ops
 from passlab.core.ops.promotion import as_operand, common_dtype, convert, fitted
-from passlab.core.value import Value
+from passlab.core.value import Value, unsupported
 
 from .joining import stack
+from .keys import fixed_distance
 from .shapes import broadcast_to, diagonal, moveaxis
 from .table import array, as_shape, implements, static
 
@@ -82,6 +83,15 @@ def zeros_like(a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
 @implements(np.ones_like)
 def ones_like(a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Any:
     return full_like(a, 1, dtype, shape=shape)
+
+
+@implements(np.arange)
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+    are_traced = all(isinstance(each, Value) and each.dtype.kind == "i" for each in (start, stop))
+    distance = fixed_distance(start, stop) if are_traced and type(step) is int else None
+    if distance is None:
+        raise unsupported("the length of np.arange is fixed when it is traced. Write np.arange(i, i + n), or mask one")
+    return array(array(start, np.int64) + np.arange(0, distance, step), dtype)
 
 
 @implements(np.linspace)

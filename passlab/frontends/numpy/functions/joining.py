@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from passlab.core.ops import shape as ops
 from passlab.core.ops.promotion import common_dtype
+from passlab.core.value import Value
 
 from .indexing import take
 from .shapes import broadcast_to, expand_dims, moveaxis
@@ -103,6 +104,9 @@ def _run(a: Any, axis: int, first: int, step: int, count: int) -> Any:
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     arr, axis = flat_unless_axis(arr, axis)
+    if isinstance(obj, Value) and not obj.ndim and obj.dtype.kind in "iu":
+        places = ops.iota((arr.shape[axis],))
+        return take(arr, places[:-1] + (places[:-1] >= places[obj]), axis, mode="clip")
     return rearranged(arr, np.delete(np.arange(arr.shape[axis]), static(obj, "obj")), axis)
 
 

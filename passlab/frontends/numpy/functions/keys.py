@@ -137,7 +137,7 @@ def _within(index: Any, axis: int, size: int) -> Any:
 def _span(item: slice, size: int) -> Span:
     start, stop = item.start, item.stop
     if isinstance(start, Value) and isinstance(stop, Value) and start.constant is None:
-        distance = _fixed_distance(start, stop)
+        distance = fixed_distance(start, stop)
         if distance is not None:
             step = 1 if item.step is None else operator.index(item.step)
             # Across zero, a slice in Python has another length. Starting past the end makes that an IndexError.
@@ -150,7 +150,7 @@ def _span(item: slice, size: int) -> Span:
     return Span(kept.start, kept.step, len(kept))
 
 
-def _fixed_distance(start: Value, stop: Value) -> int | None:
+def fixed_distance(start: Value, stop: Value) -> int | None:
     """`stop - start`, if all that is traced in it cancels, as it does in `x[2 * i : 2 * (i + 1)]`."""
     distance, budget = 0, MAX_TERMS
     terms: list[Value] = []

@@ -102,18 +102,34 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
 
 
 @implements(np.cov)
-def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None, *, dtype: Any = None) -> Any:
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: Any = None,
+    fweights: Any = None,
+    *,
+    dtype: Any = None,
+) -> Any:
     tables = [array(each) for each in (m, y) if each is not None]
     rows = np.concatenate([each.reshape(1, -1) if each.ndim < 2 else each if rowvar else each.T for each in tables])
     rows = array(rows, np.result_type(rows.dtype, np.float64) if dtype is None else dtype)
-    centred = rows - rows.mean(1, keepdims=True)
-    freedom = rows.shape[1] - (int(not bias) if ddof is None else operator.index(ddof))
-    return (centred @ centred.T.conj() / max(freedom, 0)).squeeze()
+    ddof = int(not bias) if ddof is None else operator.index(ddof)
+    if fweights is None:
+        centred = rows - rows.mean(1, keepdims=True)
+        return (centred @ centred.T.conj() / max(rows.shape[1] - ddof, 0)).squeeze()
+    counts = array(fweights, rows.real.dtype)
+    centred = rows - average(rows, 1, counts, keepdims=True)
+    return (centred * counts @ centred.T.conj() / np.maximum(counts.sum() - ddof, 0)).squeeze()
 
 
 @implements(np.corrcoef)
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
-    covariance = cov(x, y, rowvar, dtype=dtype)
+    return correlations(cov(x, y, rowvar, dtype=dtype))
+
+
+def correlations(covariance: Any) -> Any:
     if not covariance.ndim:
         return covariance / covariance
     spreads = np.sqrt(covariance.diagonal().real)
