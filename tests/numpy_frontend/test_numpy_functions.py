@@ -1,6 +1,7 @@
 """Each function of the table, against NumPy. The expressions are text, so that each is its test's name."""
 
 import math
+from collections import deque
 
 import numpy as np
 import pytest
@@ -105,7 +106,8 @@ np.histogram(x, 5, (-1, 1), True); np.histogram(v, [-1, 0, 2], weights=v); np.su
 x.max(0, None, True); np.logaddexp.accumulate(w); np.fmin.accumulate(h, 1); np.subtract.accumulate(x, 1); k.cumsum(0)
 np.repeat(k, 2, 0); np.logaddexp.reduce(n[:, :2], 1); np.hypot.reduce(n[:1]); np.hypot.reduce(e); np.hypot.reduce(k)
 np.divide.accumulate(e); np.hypot.reduce(x, None); np.histogram(e, 2); np.histogram(w, 3, (k, 9))
-np.histogram(w, np.sort(v))
+np.histogram(w, np.sort(v)); np.histogram(v, [-k, k]); np.histogram(v, 3, (w.min(), 9))
+np.mean(deque(x), axis=0); np.stack(deque(x, 2)); np.maximum.reduce(deque(x))
 """
 ORDERING = """
 np.sort(x); np.sort(n, 0); np.sort(x, None); np.sort(h); np.sort(b); np.sort(z); np.argsort(n, kind='stable')
@@ -163,6 +165,7 @@ np.clip(u, int(i[2]), int(i[0]) * 150); np.clip(u.astype('u8'), int(i[2]), int(i
 max(u[0], int(i[0]) * 150) + 0.0; min(u[0], 300) + 0.0; min(1, 2, i[0]) * w; max(1.0, 2.0, float(k)) * v
 max([k, v[0]], default=0); np.where(any(v > 0), all(x[b]), all(v > 0)); np.vectorize(math.erf, otypes=['f4'])(x)
 math.log(k, 2); math.hypot(*v); math.hypot(-k); math.degrees(k); math.erfc(k); math.asinh(k)
+2 ** -int(i[0]) * v; 3 ** int(i[0]) * n; int(i[0]) ** -2 * v; (-1) ** int(i[2]) * v; int(i[0]) ** r * v
 """
 MASKS = """
 [getattr(x[b], f)() for f in ('sum', 'prod', 'mean', 'var', 'std', 'max', 'min', 'argmax', 'argmin', 'any', 'all')]
@@ -192,7 +195,9 @@ EXPRESSIONS = [each for group in GROUPS for line in group.strip().splitlines() f
 
 
 def as_function(expression):
-    return eval(f"lambda {', '.join(ARRAYS)}: {expression}", {"math": math, "np": np, "sp": scipy.special})
+    return eval(
+        f"lambda {', '.join(ARRAYS)}: {expression}", {"deque": deque, "math": math, "np": np, "sp": scipy.special}
+    )
 
 
 @pytest.mark.parametrize("expression", EXPRESSIONS)

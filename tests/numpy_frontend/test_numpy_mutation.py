@@ -110,6 +110,7 @@ def test_writes_and_views(program):
         ("z = np.quantile(x, i[3] / 2)", IndexError, "bounds|range"),
         ("z = i.copy(); np.multiply.at(z, i, 0.5)", pl.UnsupportedError, r"multiply\.at.*int64"),
         ("z = np.delete(x, i[0] + 1, 0)", IndexError, "bounds|range"),
+        ("z = 10 ** int(i[3])", IndexError, "bounds|range"),
         ("y[i + 1] = 0", IndexError, "bounds|range"),
         ("y[x > 0] = np.arange(COUNT + 1)", IndexError, "bounds|range"),
         ("z = x[x > 99].max()", IndexError, "bounds|range"),

@@ -168,6 +168,7 @@ def test_an_element_of_a_live_array_repeats_a_list_and_is_a_key():
     sizes = np.array([2, 3])
     stays_right(lambda x: np.stack([x] * sizes[0] + sizes[1] * [-x]), lambda: sizes.fill(1), retraces=1)
     stays_right(lambda x: x * {1: 5.0, 2: 7.0}[sizes[0]], lambda: sizes.fill(2), retraces=1)
+    stays_right(lambda x: x * {"n2": 5.0}.get(f"n{sizes[0]}", 7.0), lambda: sizes.fill(3), retraces=1)
 
 
 def test_constant_freezes_a_copy():

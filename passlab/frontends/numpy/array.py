@@ -15,6 +15,7 @@ from passlab.core.ops.promotion import WEAK_TYPES
 from passlab.core.types import Shape, row_major_strides, type_of
 from passlab.core.value import FUNCTIONS, Value, no_such_function, unsupported
 
+from .functions.table import checked
 from .storage import Step, Storage, is_row_major
 from .trace import Trace, active
 
@@ -258,6 +259,16 @@ class Scalar(Array):
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(self.known("a key of a dict or a set needs one. Index an array with it").item())
 
+    def is_knowable(self) -> bool:
+        return bool(active()) and current_trace().is_knowable(self)
+
+    def __format__(self, spec: str) -> str:
+        """An integer may be part of a name, as in `weights[f"layer{depths[0]}"]`."""
+        return format(int(self), spec) if self.dtype.kind in "iu" and self.is_knowable() else super().__format__(spec)
+
+    def __str__(self) -> str:
+        return format(self)
+
     def __mul__(self, other: Any) -> Any:
         if isinstance(other, list | tuple | str):  # `n * [0]` repeats the list
             return other * operator.index(self)
@@ -291,6 +302,16 @@ def with_weakness(value: Value, weak: bool) -> Value:
     return (WeakValue if weak else Value)(value.graph, value.id, value.type)
 
 
+def _power(base: Any, exponent: Any) -> Any:
+    """An int to a negative power is a float in Python. Where the sign is not plain to see, it must not be negative."""
+    if np.result_type(base, exponent).kind != "i":
+        return np.power(base, exponent)
+    if exponent < 0 if type(exponent) is int else exponent.producer.op == "negative":
+        return np.power(base, exponent * 1.0)
+    result = np.power(base, exponent)
+    return result if type(exponent) is int else checked(result, (exponent >= 0) | (abs(base) == 1))
+
+
 class Number(Scalar):
     """A Python float, int or bool. It is computed as a float64 or an int64, and adapts to the arrays that it meets."""
 
@@ -308,15 +329,10 @@ class Number(Scalar):
         values = [each.traced() if isinstance(each, Number) else each for each in operands]
         if not ufunc.__name__.startswith("bitwise"):  # Python counts with its bools
             values = [each + 0 if np.result_type(each) == np.dtype(bool) else each for each in values]
-        if ufunc is np.power and type(operands[1]) is int and operands[1] < 0:
-            values[1] = float(operands[1])
-        return Number(ufunc(*values))
+        return Number(_power(*values) if ufunc is np.power else ufunc(*values))
 
     def number(self) -> Any:
         return self.known("Python code needs one").item()
-
-    def is_knowable(self) -> bool:
-        return bool(active()) and current_trace().is_knowable(self)
 
     def __round__(self, digits: int | None = None) -> Any:
         if self.is_knowable():
@@ -325,9 +341,6 @@ class Number(Scalar):
 
     def __format__(self, spec: str) -> str:
         return format(self.number(), spec) if self.is_knowable() else repr(self)
-
-    def __str__(self) -> str:
-        return format(self)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.number(), name) if hasattr(math.pi, name) else super().__getattr__(name)

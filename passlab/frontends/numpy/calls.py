@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -42,6 +43,7 @@ def converted(convert: Callable[[Any], Any], args: tuple[Any, ...], options: Opt
 
 def apply(function: Any, args: tuple[Any, ...], options: Options) -> Any:
     """`function` is a key of the table, or any other function of a numeric library."""
+    args = tuple(list(each) if type(each) is deque else each for each in args)
     args, options = converted(adopt, *_tidied(function, args, options))
     operands: list[Any] = [each for each in inside((args, *options.values())) if isinstance(each, Value | Selection)]
     if operands and (selected := selection_calls.apply(function, args, options, operands)) is not NotImplemented:

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from passlab.core.graph import full
 from passlab.core.numerics import accumulator_dtype, is_inexact
 from passlab.core.ops.indexing import scatter
-from passlab.core.ops.promotion import as_operand
+from passlab.core.ops.promotion import as_operand, common_dtype
 from passlab.core.ops.statistics import moments
 from passlab.core.value import Value, unsupported
 
@@ -188,12 +188,12 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
 
 def _edges(a: Any, bins: Any, ends: Any) -> Any:
     """NumPy makes and checks those that are known. Others are checked at run time: a NaN among them is out of order."""
-    if np.ndim(bins):
+    if np.ndim(as_operand(bins)):
         edges = as_operand(bins)
     elif ends is None and a.size:
         edges = _even_edges(as_inexact(a).min(), as_inexact(a).max(), bins)
     elif ends is not None and any(isinstance(each, Value) for each in ends):
-        edges = _even_edges(array(ends[0], float), array(ends[1], float), bins).astype(as_inexact(a).dtype)
+        edges = _even_edges(array(ends[0], float), array(ends[1], float), bins).astype(common_dtype(a, *ends, 1.0))
     else:
         edges = np.histogram_bin_edges(np.empty(0, a.dtype), static(bins, "bins"), ends)
     if isinstance(edges, Value):
