@@ -79,7 +79,8 @@ class _Flat(torch.nn.Module):
             if not outputs or any(each.is_complex() for each in (*tensors, *outputs)):
                 raise TypeError("it must give at least one tensor, and neither take nor give a complex one")
             results[:] = structure, *(... if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves)
-            return outputs
+            # The exporter widens a float16 sum, and drops the conversion back if the sum itself is an output.
+            return [each.clone() for each in outputs]
 
         def rebuild(outputs: tuple[Any, ...]) -> Any:
             tensors = map(_as_tensor, outputs)
@@ -90,17 +91,22 @@ class _Flat(torch.nn.Module):
 
 def _export(flat: _Flat, tensors: Sequence[torch.Tensor], name: str) -> Any:
     """The ModelProto, unoptimised, so that every rewrite is one of passlab's and shows in the debugger."""
+    from passlab.frontends.torch_corrections import TRANSLATIONS, refuse_ignored_arguments
+
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore", category=FutureWarning):
-            program: Any = torch.onnx.export(flat, tuple(tensors), dynamo=True, optimize=False, verbose=False)
+            program: Any = torch.onnx.export(
+                flat, tuple(tensors), dynamo=True, optimize=False, verbose=False, custom_translation_table=TRANSLATIONS
+            )
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).partition("\n")[0]
         raise UnsupportedError(f"PyTorch cannot export {name} to ONNX: {reason}") from error
     finally:
         logger.setLevel(level)
+    refuse_ignored_arguments(program.exported_program, name)
     signature = program.exported_program.graph_signature
     changed = [each.removeprefix(f"{_INNER}.") for each in signature.buffers_to_mutate.values()]
     if changed or signature.user_inputs_to_mutate:

@@ -8,6 +8,7 @@ import passlab as pl
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("onnxscript")
+F = torch.nn.functional
 
 
 class Net(torch.nn.Module):
@@ -49,6 +50,43 @@ def test_a_call_that_needs_gradients_is_refused():
 def test_a_module_that_updates_its_buffers_is_refused():
     with torch.no_grad(), pytest.raises(pl.UnsupportedError, match=r"changes features\.1\.running_mean"):
         pl.jit(Net())(X)
+
+
+class Calls(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
+
+def test_functions_that_the_exporter_spells_out_keep_their_digits():
+    def functions(x):
+        pairs = x.logaddexp(x.flip(0)), x.logaddexp2(x.flip(0)), x.atan2(x.flip(0))
+        return x.expm1(), x.log1p(), x.erfc(), F.logsigmoid(x), x.logcumsumexp(0), pairs, x.half().sum()
+
+    x = torch.tensor([-0.0, 1e-7, -3e-8, 6, -200, 200, 0.5])
+    torch.testing.assert_close(pl.jit(Calls(functions))(x), functions(x), rtol=1e-6, atol=0, equal_nan=True)
+
+
+def test_attention_takes_fewer_than_four_axes_and_queries_that_see_no_key():
+    def attend(x, mask):
+        masks = None, mask, mask.float().log()
+        return [F.scaled_dot_product_attention(y, y, y, each) for y in (x[0], x, x[None]) for each in masks]
+
+    mask = torch.tensor([[False, False], [True, False]])
+    torch.testing.assert_close(pl.jit(Calls(attend))(X, mask), attend(X, mask))
+
+
+@pytest.mark.parametrize(
+    ("function", "argument"),
+    [
+        (lambda x: F.avg_pool2d(x, 2, divisor_override=3), "divisor_override=3 in avg_pool2d"),
+        (lambda x: F.cross_entropy(x, x.argmax(1), label_smoothing=0.1), "label_smoothing=0.1"),
+        (lambda x: x.scatter_reduce(0, (x > 0).long(), x, "mean"), "reduce='mean'"),
+    ],
+)
+def test_an_argument_that_the_exporter_ignores_is_refused(function, argument):
+    with pytest.raises(pl.UnsupportedError, match=f"it ignores {argument}"):
+        pl.jit(Calls(function))(X)
 
 
 def test_a_complex_tensor_is_refused():

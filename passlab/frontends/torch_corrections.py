@@ -1,0 +1,97 @@
+"""Where PyTorch's exporter would write a model that computes something other than the module does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from onnxscript import ir
+from onnxscript import opset18 as op
+from onnxscript.function_libs.torch_lib.ops.nn import aten_scaled_dot_product_attention
+
+from passlab.core.errors import UnsupportedError
+from passlab.core.ops.elementwise import erfc
+from passlab.frontends.onnx.operators.table import Ints, Tensor, operator
+
+aten = torch.ops.aten
+
+# The exporter spells these as exp(x) - 1, log(sigmoid(x)) and so on, which lose all their digits or overflow.
+_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    "expm1": np.expm1,
+    "special_expm1": np.expm1,
+    "log1p": np.log1p,
+    "erfc": erfc,
+    "special_erfc": erfc,
+    "atan2": np.arctan2,
+    "logaddexp": np.logaddexp,
+    "logaddexp2": np.logaddexp2,
+    "log_sigmoid": lambda x: -np.logaddexp(0, -x),
+    "logcumsumexp": lambda x, axis: np.logaddexp.accumulate(x, axis) if x.ndim else x,
+}
+
+# An argument that the exporter ignores, and the values for which that does no harm.
+_IGNORED: dict[Any, tuple[str, tuple[Any, ...]]] = {
+    aten.allclose: ("equal_nan", (False,)),
+    aten.avg_pool2d: ("divisor_override", (None,)),
+    aten.avg_pool3d: ("divisor_override", (None,)),
+    aten.cross_entropy_loss: ("label_smoothing", (0,)),
+    aten.scatter_reduce: ("reduce", ("sum", "prod", "amin", "amax")),
+}
+
+
+@operator("TorchFunction", wide=True)
+def _torch_function(*xs: Tensor, name: str, integers: Ints) -> Tensor:
+    return _FUNCTIONS[name](*xs, *integers)
+
+
+def _as_one_node(name: str) -> Callable[..., Any]:
+    def translate(x: Any, *rest: Any) -> Any:
+        # The exporter builds only ONNX's own operators, so one that takes any number of tensors is renamed.
+        result = op.Sum(x, *(each for each in rest if isinstance(each, ir.Value)))
+        node = result.producer()
+        node.op_type = "TorchFunction"
+        node.attributes.add(ir.AttrString("name", name))
+        node.attributes.add(ir.AttrInt64s("integers", [each for each in rest if isinstance(each, int)]))
+        return result
+
+    return translate
+
+
+def _attention(query: Any, key: Any, value: Any, attn_mask: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """The exporter takes only four axes, and does not give zeros for a query from which the mask hides every key."""
+    ranks = [len(each.shape) for each in (query, key, value)]
+    result = aten_scaled_dot_product_attention(*map(_with_four_axes, (query, key, value)), attn_mask, *args, **kwargs)
+    if attn_mask is not None:
+        seen = op.ReduceMax(attn_mask, [-1])
+        if attn_mask.dtype != ir.DataType.BOOL:
+            seen = op.Not(op.IsInf(seen, detect_positive=0))
+        result = op.Where(seen, result, op.CastLike(0, result))
+    return result if max(ranks) == 4 else op.Squeeze(result, list(range(4 - max(ranks))))
+
+
+def _with_four_axes(x: Any) -> Any:
+    if not (missing := max(4 - len(x.shape), 0)):
+        return x
+    result = op.Unsqueeze(x, list(range(missing)))
+    result.shape, result.dtype = ir.Shape([*[1] * missing, *x.shape]), x.dtype
+    return result
+
+
+TRANSLATIONS = {
+    **{getattr(aten, name).default: _as_one_node(name) for name in _FUNCTIONS},
+    aten.scaled_dot_product_attention.default: _attention,
+}
+
+
+def refuse_ignored_arguments(program: torch.export.ExportedProgram, name: str) -> None:
+    for graph in program.graph_module.modules():
+        for node in graph.graph.nodes if isinstance(graph, torch.fx.GraphModule) else ():
+            if (function := getattr(node.target, "overloadpacket", None)) in _IGNORED:
+                argument, harmless = _IGNORED[function]
+                value = node.normalized_arguments(graph, normalize_to_only_use_kwargs=True).kwargs[argument]
+                if value not in harmless:
+                    raise UnsupportedError(
+                        f"PyTorch cannot export {name} to ONNX: it ignores {argument}={value!r} in {function.__name__}"
+                    )
