@@ -158,6 +158,7 @@ CASES = [
     ),
     *(case(f"com.microsoft.QLinear{op}", BYTES, *GRID, BYTES[0], *GRID, *WIDER_GRID) for op in ("Add", "Mul")),
     case("com.microsoft.QLinearSigmoid", BYTES, *GRID, f32(1 / 256), None),
+    case("com.microsoft.QLinearWhere", BYTES % 3 == 0, BYTES, *GRID, BYTES[0], *WIDER_GRID, *WIDER_GRID),
     case("com.microsoft.QLinearLeakyRelu", BYTES, *GRID, *WIDER_GRID, alpha=0.3),
     case("com.microsoft.QLinearAveragePool", BYTES, *GRID, *WIDER_GRID, kernel_shape=[2, 3]),
     case("com.microsoft.QLinearGlobalAveragePool", BYTES, *GRID, *WIDER_GRID, channels_last=1),
@@ -215,10 +216,18 @@ def test_a_crop_may_reach_into_the_padding():
     assert_agree(evaluated(proto, CHANNEL, f32(7)), [f32([7, 7])])
 
 
-def test_an_average_that_runtimes_disagree_on_is_refused():
-    window = {"kernel_shape": [3], "dilations": [2], "strides": [3], "ceil_mode": 1, "count_include_pad": 1}
-    with pytest.raises(pl.UnsupportedError, match="runtimes disagree"):
-        pl.trace(one_node("AveragePool", [LINE], window)[0], LINE)
+@pytest.mark.parametrize(("dilation", "want"), [(1, [1.5, 4.5, 7]), (2, [2, 5, 3.5])])
+def test_an_average_counts_the_overhang_of_a_dilated_window_only(dilation, want):
+    x = f32([[[1, 2, 3, 4, 5, 6, 7]]])
+    window = {"kernel_shape": [2], "dilations": [dilation], "strides": [3], "ceil_mode": 1, "count_include_pad": 1}
+    assert_agree(evaluated(one_node("AveragePool", [x], window)[0], x), [f32([[want]])])
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+def test_a_quantised_softmax_follows_the_opset_that_its_attribute_names(opset):
+    inputs = BYTES, *GRID, f32(1 / 256), np.uint8(0)
+    proto, _ = one_node("com.microsoft.QLinearSoftmax", inputs, {"axis": 1, "opset": opset})
+    assert_agree(evaluated(proto, *inputs), from_onnxruntime(proto, *inputs))
 
 
 def test_four_bit_weights_dequantize():

@@ -57,6 +57,7 @@ def _binary(ufunc: np.ufunc) -> Callable[..., Tensor]:
 operator("com.microsoft.QLinearAdd")(_binary(np.add))
 operator("com.microsoft.QLinearMul")(_binary(np.multiply))
 operator("com.microsoft.QLinearSigmoid")(_unary(activation.sigmoid))
+operator("com.microsoft.QLinearSoftmax")(_unary(activation.softmax))
 operator("com.microsoft.QLinearLeakyRelu")(_unary(activation.leaky_relu))
 operator("com.microsoft.QLinearAveragePool")(_unary(pooling.average_pool))
 operator("com.microsoft.QLinearGlobalAveragePool")(_unary(pooling.global_average_pool))
@@ -66,6 +67,12 @@ operator("com.microsoft.QLinearGlobalAveragePool")(_unary(pooling.global_average
 def concat(scale: Tensor, zero: Tensor, *triples: Tensor, axis: int) -> Tensor:
     parts = [dequantize(*triples[at : at + 3]) for at in range(0, len(triples), 3)]
     return quantize(np.concatenate(parts, axis), scale, zero)
+
+
+@operator("com.microsoft.QLinearWhere")
+def where(condition: Tensor, *grids: Tensor) -> Tensor:
+    """After the condition come two tensors, each with its scale and zero point, and then those of the result."""
+    return quantize(np.where(condition, dequantize(*grids[:3]), dequantize(*grids[3:6])), *grids[6:])
 
 
 @operator("com.microsoft.QGemm")

@@ -8,7 +8,6 @@ import numpy as np
 
 from passlab import nn
 from passlab.core import ops
-from passlab.core.errors import UnsupportedError
 from passlab.frontends.onnx.operators.indexing import scatter
 from passlab.frontends.onnx.operators.table import Ints, Tensor, operator
 from passlab.frontends.onnx.operators.window import Window
@@ -51,11 +50,10 @@ def average_pool(
     dilations: Ints | None = None,
 ) -> Tensor:
     window = Window.of(kernel_shape, strides, dilations, pads).over(x.shape[2:], auto_pad)
-    # Does the part of a last window that hangs over the pads count as padding? Not in PyTorch or ONNX Runtime, but
-    # ONNX's own tests say that it does for dilated windows. Neither answer is safe there.
-    overhangs = ceil_mode and window.overhanging(x.shape[2:]).counts(x.shape[2:]) != window.counts(x.shape[2:])
-    if overhangs and count_include_pad and max(window.dilations) > 1:
-        raise UnsupportedError("runtimes disagree on ceil_mode with count_include_pad and dilations: use a Pad node")
+    # ONNX's text leaves open whether the part of a last window that hangs over the pads counts as padding. Its tests
+    # count it, but have only dilated windows. PyTorch, whose models have only plain ones, does not.
+    if ceil_mode and count_include_pad and max(window.dilations) > 1:
+        window, ceil_mode = window.overhanging(x.shape[2:]), 0
     return nn.avg_pool(x, window.sizes, ceil_mode=bool(ceil_mode), count_pads=bool(count_include_pad), **window.options)
 
 
