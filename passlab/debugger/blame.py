@@ -14,10 +14,12 @@ import numpy as np
 from passlab.core.events import Listener, Rewrite
 from passlab.core.ir import NOWHERE, Location, Module, Node
 from passlab.core.ops.loops import is_lowered
+from passlab.core.text.printer import Printer
 from passlab.debugger.check import Check, StepCheck, verify_or_say
 from passlab.debugger.findings import Finding, compare
 from passlab.debugger.judge import Difference
 from passlab.debugger.progress import Progress
+from passlab.debugger.raised import explained_with_place
 from passlab.debugger.report import Report, Table
 from passlab.debugger.runs import evaluate
 from passlab.debugger.snapshot import Line, ModuleSnapshot, Snapshot, same_region
@@ -53,19 +55,25 @@ class Culprit(Report):
         lines = () if isinstance(self.step.old, ModuleSnapshot) else self.step.old.lines
         return next((each for each in lines if each.key.lstrip("%") == self.location.name), None)
 
+    @property
+    def node_text(self) -> str:
+        """With its attributes, which are often what a rule got wrong."""
+        if self.shown_line:
+            return self.shown_line.text.strip()
+        return Printer().nodes((self.node.instruction,))[0].text.removesuffix(" {") if self.node else ""
+
     def facts(self) -> list[tuple[str, str]]:
         file, line, _ = self.location
         return [
             ("step", self.step.name if self.step.index is None else f"{self.step.index}: {self.step.name}"),
             ("rule", self.rule + (f" ({self.rewrite.kind})" if self.rewrite else "")),
-            ("node", self.shown_line.text.strip() if self.shown_line else str(self.node or "")),
+            ("node", self.node_text),
             ("from", str(self.location) if self.location != NOWHERE else ""),
             ("line", linecache.getline(file, line).strip() if file and line and self.step.live else ""),
         ]
 
     def tables(self) -> list[Table]:
-        first, *rest = [fact for fact in self.facts() if fact[1]]
-        return [Table(first, rest)]
+        return [Table(("", ""), [fact for fact in self.facts() if fact[1]])]
 
 
 @dataclass(repr=False)
@@ -77,7 +85,8 @@ class Blame(Culprit):
     inputs: Sequence[np.ndarray] = field(repr=False)  # on which it is wrong
 
     def facts(self) -> list[tuple[str, str]]:
-        return [*super().facts(), ("error", f"{self.error:.3g} ULP")]
+        is_measured = self.difference and self.difference.is_in_ulps
+        return [*super().facts(), ("error", f"{self.error:.3g} ULP" if is_measured else "")]
 
 
 def blame(recording: Recording, checked: Check, progress: Progress) -> Blame | None:
@@ -109,8 +118,15 @@ def _blame_step(step: Step, wrong: StepCheck, progress: Progress) -> Blame:
     if step.error and step.error.rule:
         return _blame(step, step.error.rule, step.error.node, None, wrong)
     run = cache(lambda: evaluate(step.before, wrong.inputs))
+
+    def judge(module: Module, made: Sequence[Rewrite]) -> Finding:
+        return compare(run(), module, made)[0]
+
     suspects = wrong.finding.suspects or (step.rewrites if wrong.difference is None else ())
-    return _blame_among(step, suspects, wrong, lambda module, made: compare(run(), module, made)[0], progress)
+    may_retry = suspects and step.live and step.error and not step.error.is_overdue
+    if may_retry and _replayed(step, 0, judge).problem == wrong.finding.problem:
+        suspects = ()  # it fails in the same way with none of its rewrites
+    return _blame_among(step, suspects, wrong, judge, progress)
 
 
 def _blame_unseen(recording: Recording, end: int, wrong: StepCheck, progress: Progress) -> Blame | None:
@@ -141,7 +157,8 @@ def _blame(step: Step, rule: str, node: Node | None, rewrite: Rewrite | None, wr
     location = node.location if node else NOWHERE
     place = (f" on {node.op}" if node else "") + (f" from {location}" if location != NOWHERE else "")
     message = f"{rule} {'failed' if step.error else 'is wrong'}{place}: {wrong.message}"
-    if rewrite and rewrite.kind == "exact" and wrong.error < LOOKS_LIKE_ROUNDING:
+    looks_like_rounding = wrong.difference and wrong.difference.is_in_ulps and wrong.error < LOOKS_LIKE_ROUNDING
+    if rewrite and rewrite.kind == "exact" and looks_like_rounding:
         message += ". It is declared exact, so it must keep every bit"
     return Blame(step, rule, node, location, message, rewrite, wrong.error, wrong.difference, wrong.inputs)
 
@@ -177,5 +194,5 @@ def _replayed(step: Step, limit: int, judge: Judge) -> Finding:
     try:
         partial = verify_or_say(step.live.run(step.before, listener))
     except Exception as error:
-        return Finding("wrong", problem=str(error))
+        return Finding("wrong", problem=explained_with_place(error))
     return partial if isinstance(partial, Finding) else judge(partial, listener.rewrites)

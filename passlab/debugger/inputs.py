@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from passlab.core.errors import LimitError
+from passlab.core.errors import Error, LimitError
 from passlab.core.numerics import is_inexact
 from passlab.core.types import Type
 
@@ -17,6 +17,8 @@ def random_arrays(types: Sequence[Type], seed: int = 0) -> list[np.ndarray]:
     """Standard normal floats, and integers that are 0 or 1, which can index nearly anything."""
     if sum(each.nbytes for each in types) > MAX_INPUT_BYTES:
         raise LimitError(f"random inputs would take more than {MAX_INPUT_BYTES >> 30} GiB: give your own")
+    if seed < 0:
+        raise Error(f"a seed is a whole number from 0, not {seed}")
     random = np.random.default_rng(seed)
     return [standard_array(random, each) for each in types]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 from passlab.core import numerics
 from passlab.core.errors import Error
 from passlab.core.numerics import is_inexact, same_bits, ulp_error, widen
+from passlab.core.types import is_bfloat16
 from passlab.debugger.shaking import COHERENT_TRIALS, STILL, TRIALS
 
 Verdict = Literal["same", "rounding", "wrong", "unchecked"]
@@ -37,12 +39,17 @@ class Difference:
     size: int
     allowed: float = 0  # in ULPs, at this element
 
+    @property
+    def is_in_ulps(self) -> bool:
+        """Whether its error tells a reader anything. Among integers and bools, the two values say it all."""
+        return self.error < np.inf and not re.fullmatch(r"-?\d+|True|False", self.got)
+
     def reversed(self) -> Difference:
         return replace(self, got=self.want, want=self.got)
 
     def __str__(self) -> str:
         place = f"{self.value} at {list(self.index)}" if self.index else self.value
-        distance = f": {self.error:.3g} ULP off" if self.error < np.inf else ""
+        distance = f": {self.error:.3g} ULP off" if self.is_in_ulps else ""
         limit = f", {'past' if self.verdict == 'wrong' else 'within'} its bound of {self.allowed:.3g}"
         limit = limit if distance and self.allowed and (self.verdict == "wrong" or self.error <= self.allowed) else ""
         share = f" ({self.count:,} of {self.size:,} elements)" if self.size > 1 else ""
@@ -217,12 +224,17 @@ class _Case:
             self.label,
             float(errors[at]),
             tuple(map(int, np.unravel_index(self.where[at], self.shape))),
-            str(self.got[at]),
-            str(want),
+            _spelled(self.got[at]),
+            _spelled(want),
             int(chosen.sum()),
             int(np.prod(self.shape)),
             float(self.allowed[at]),
         )
+
+
+def _spelled(number: Any) -> str:
+    """A float always looks like one, though bfloat16 would print 2.0 as 2."""
+    return str(np.float32(number) if is_bfloat16(number.dtype) else number)
 
 
 def _differs(first: np.ndarray, second: np.ndarray) -> Any:

@@ -6,11 +6,12 @@ import time
 import traceback
 from collections.abc import Iterable
 
-from passlab.core.errors import UnsupportedError, explained
+from passlab.core.errors import UnsupportedError
 from passlab.core.events import PASS_SECONDS, Listener, Surroundings
 from passlab.core.ir import Module, Node
 from passlab.core.pipeline import Pass
 from passlab.core.rebuild import Rebuilder
+from passlab.debugger.raised import explained_with_place
 from passlab.debugger.snapshot import ModuleSnapshot
 from passlab.debugger.step import Failure, Step
 
@@ -44,4 +45,4 @@ def _failure(error: Exception, listener: Listener, module: Module) -> Failure:
         node = Node(Surroundings(module, (node.instruction, *producers)), node.instruction)
     stack = "".join(traceback.format_exception(error, limit=-8))
     node = node if isinstance(node, Node) else None
-    return Failure(explained(error), rule, node, stack, is_refusal=isinstance(error, UnsupportedError))
+    return Failure(explained_with_place(error), rule, node, stack, is_refusal=isinstance(error, UnsupportedError))

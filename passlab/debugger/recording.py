@@ -135,7 +135,8 @@ class Recording(Report):
     def live_pipeline(self, purpose: str) -> Pipeline:
         if self.pipeline is None:
             raise Error(
-                f"{purpose} needs to run the passes again: for a saved recording, use pl.open(path, pipeline=...)"
+                f"{purpose} needs to run the passes again: for a saved recording, use pl.open(path, pipeline=...), "
+                "or --load on the command line"
             )
         return self.pipeline
 

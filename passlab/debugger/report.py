@@ -15,7 +15,7 @@ class Table(NamedTuple):
     rows: Sequence[tuple[str, ...]] = ()
 
     def __str__(self) -> str:
-        rows = [self.headers, *self.rows]
+        rows = [self.headers, *self.rows] if any(self.headers) else self.rows
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -14,6 +15,7 @@ from passlab.core.literal import Literal
 from passlab.core.numerics import is_inexact, round_to, widen
 from passlab.core.op import require
 from passlab.core.types import Shape
+from passlab.core.value import Value
 from passlab.debugger.runs import Run, evaluate
 
 Cut = Callable[[Shape], tuple[slice, ...]]
@@ -44,7 +46,7 @@ class Program:
         own = {id for each in nodes for id in each.results}
         used = {id: None for each in nodes for id in each.uses}
         inputs = [id for id in used if id not in own]
-        parameters = [Instruction("parameter", (), (id,), (module.value(id).type,)) for id in inputs]
+        parameters = [_input_for(module.value(id)) for id in inputs]
         outputs = [id for each in nodes for id in each.results if id not in used or id in module.body.outputs]
         body = Region(tuple(parameters), tuple(nodes), tuple(outputs), tuple(module.value(id).type for id in outputs))
         needs_weights = not body.ops.isdisjoint(("read_weight", "write_weight"))
@@ -88,7 +90,8 @@ class Program:
         yield lambda shape: (slice(1),) * len(shape)
         for size in sorted({size for shape in shapes for size in shape if size > 1}, reverse=True):
             halves = slice(size // 2), slice(size // 2, size)
-            for part in (*halves, slice(size - size // 4), slice(size - 1), slice(1, size)):
+            fractions = [slice(size // parts) for parts in (3, 5, 7) if size % parts == 0]  # a reshape may split it
+            for part in (*halves, *fractions, slice(size - size // 4), slice(size - 1), slice(1, size)):
                 if len(range(size)[part]) < size:
                     yield partial(_cut_axes_of_size, size, part)
         for shape in shapes:
@@ -109,6 +112,10 @@ class Program:
         return self._child(self.module, (*self.inputs[:position], array, *self.inputs[position + 1 :]))
 
 
+def _input_for(value: Value) -> Instruction:
+    return Instruction("parameter", (), (value.id,), (value.type,), location=value.producer.location)
+
+
 def _cut_axes_of_size(size: int, part: slice, shape: Shape) -> tuple[slice, ...]:
     return tuple(part if each == size else slice(None) for each in shape)
 
@@ -120,13 +127,18 @@ def _cut_one_axis(of_shape: Shape, axis: int, part: slice, shape: Shape) -> tupl
 def _cut_region(graph: Graph, region: Region, values: dict[int, Any], cut: Cut) -> Region:
     def build(*parameters: Any) -> list[Any]:
         values.update(zip(region.parameter_ids, parameters, strict=True))
+        pairs = zip(graph.parameters, region.parameters, strict=True)
+        graph.parameters[:] = [new._replace(location=old.location) for new, old in pairs]
         for each in region.body:
             regions = tuple(_cut_region(graph, inner, values, cut) for inner in each.regions)
             types = [type.with_shape(_cut_shape(type.shape, cut)) for type in each.types]
+            operands, attrs = [values[arg] for arg in each.args], _cut_attrs(each.attrs, cut)
+            if each.op == "reshape":
+                attrs["shape"] = _holding(attrs["shape"], operands[0].shape)
+            elif each.op == "slice":
+                attrs |= _within(operands[0].shape, **attrs)
             graph.location = each.location
-            results = graph.add(
-                each.op, [values[arg] for arg in each.args], _cut_attrs(each.attrs, cut), regions, types
-            )
+            results = graph.add(each.op, operands, attrs, regions, types)
             values.update(zip(each.results, results, strict=True))
         return [values[id] for id in region.outputs]
 
@@ -149,6 +161,22 @@ def _cut_attrs(attrs: Mapping[str, Any], cut: Cut) -> dict[str, Any]:
         return _cut_shape(value, cut) if name == "shape" else value
 
     return {name: cut_down(name, value) for name, value in attrs.items()}
+
+
+def _holding(shape: Shape, operand: Shape) -> Shape:
+    """A reshape's result, with one axis scaled to fit its cut operand: if possible, one that it merged or split."""
+    for axis in sorted(range(len(shape)), key=lambda axis: (shape[axis] == 1, shape[axis] in operand)):
+        others = math.prod(shape[:axis] + shape[axis + 1 :])
+        if others and math.prod(operand) % others == 0:
+            return (*shape[:axis], math.prod(operand) // others, *shape[axis + 1 :])
+    return shape
+
+
+def _within(operand: Shape, starts: Shape, steps: Shape, shape: Shape) -> dict[str, Shape]:
+    """A slice of a cut operand: one that starts past its end starts at its last element, and none goes beyond it."""
+    starts = tuple(min(start, max(size - 1, 0)) for start, size in zip(starts, operand, strict=True))
+    room = (len(range(size)[start::step]) for size, start, step in zip(operand, starts, steps, strict=True))
+    return {"starts": starts, "shape": tuple(map(min, shape, room))}
 
 
 def _with_one(array: np.ndarray, at: int) -> np.ndarray:

@@ -31,7 +31,7 @@ class Failure:
     @property
     def is_overdue(self) -> bool:
         """Whether the pass ran out of time, so that each further try would take as long."""
-        return self.message.endswith("seconds, so it seems endless")
+        return "seconds, so it seems endless" in self.message
 
     def __str__(self) -> str:
         return self.message

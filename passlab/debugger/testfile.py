@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,7 +30,8 @@ PROGRAM = {program}
 
 
 def test_{name}():
-    inputs = [{inputs}]
+    inputs = [
+{inputs}    ]
     pipeline = {pipeline}
     recording = pl.debug(pl.parse(PROGRAM), *inputs, pipeline=pipeline{options})
     assert recording.blame() is None
@@ -54,7 +56,7 @@ def as_pytest(reduced: Recording) -> str:
             pipeline += f".configure({each.name!r}, {options})"
     return TEMPLATE.format(
         summary=_quoted(f"Reduced from a recording of {reduced.name}.\n\n{found.message}\n"),
-        inputs=", ".join(_array(each, definitions) for each in found.inputs),
+        inputs="".join(_wrapped(f"{_array(each, definitions)},") for each in found.inputs),
         definitions=definitions,
         program=_quoted(f"\n{module}"),
         name=re.sub(r"\W", "_", found.rule, flags=re.ASCII),
@@ -93,6 +95,11 @@ def _array(array: np.ndarray, definitions: Definitions) -> str:
 
     shape = "" if array.ndim == 1 else f".reshape({array.shape})"
     return f"np.array([{', '.join(map(spelled, array.reshape(-1)))}], {dtype}){shape}"
+
+
+def _wrapped(item: str) -> str:
+    """As the lines of one item in the list of inputs."""
+    return textwrap.fill(item, 120, initial_indent=" " * 8, subsequent_indent=" " * 12, break_on_hyphens=False) + "\n"
 
 
 def _quoted(text: str) -> str:

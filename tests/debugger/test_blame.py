@@ -7,6 +7,7 @@ from planted_faults import FAULTS, X, changed, naive_expm1, swap_operands
 
 import passlab as pl
 from passlab.backends.cpu import build
+from passlab.core.rewrite import rewriting
 from passlab.passes.buffer import sharing
 
 GRAPH_FAULTS = [name for name, fault in FAULTS.items() if fault.is_graph]
@@ -88,6 +89,57 @@ def test_a_failing_pass_ends_the_recording_and_jit_points_to_debug(name):
     assert recording.check().steps[-1].verdict == "wrong"
     with pytest.raises(pl.Error, match=r"pl\.debug"):
         pl.jit(fault.program, pipeline=fault.pipeline)(*fault.inputs)
+
+
+def test_a_rule_that_raises_is_blamed_with_its_own_line():
+    @pl.rule("sin")
+    def expects_two(node):
+        _, second = node.operands
+        return second
+
+    line = expects_two.function.__code__.co_firstlineno + 2
+    text = str(pl.debug(np.sin, X, pipeline=before_folding(expects_two)).blame())
+    assert f"{__file__}:{line}, in `_, second = node.operands`" in text and "ULP" not in text
+
+
+@pytest.mark.parametrize("program", [np.sin, lambda x: np.sin(np.sin(x))])
+def test_a_pass_that_fails_without_its_rewrites_too_is_blamed_as_a_whole(program):
+    def forgets_to_finish(module):
+        with pl.Rebuilder(module) as rebuilder:
+            for node in rebuilder.nodes("sin"):
+                rebuilder.replace(node, -np.sin(-node.operands[0]))
+
+    found = pl.debug(program, X, pipeline=before_folding(forgets_to_finish)).blame()
+    assert (found.rule, found.rewrite, found.node) == ("forgets_to_finish", None, None)
+
+
+def test_blame_shows_a_nodes_attributes_and_counts_no_ulps_between_integers():
+    @pl.rule("cumulative", kind="exact")
+    def other_axis(node):
+        return changed(node, axis=1 - node.attrs["axis"])
+
+    text = str(pl.debug(lambda n: n.cumsum(0), np.eye(3, k=1, dtype=int), pipeline=before_folding(other_axis)).blame())
+    assert "axis=0" in text and "is 1, not 0" in text and "ULP" not in text and "every bit" not in text
+
+
+@pytest.mark.parametrize(
+    ("op", "program"),
+    [
+        ("reshape", lambda x: x.T.reshape(-1)),
+        ("reshape", lambda x: x.T.reshape(5, 10, 20)),
+        ("slice", lambda x: x.T[7:41, 3:]),
+    ],
+)
+def test_reduce_cuts_through_reshapes_and_slices(op, program):
+    @pl.rule(op, kind="exact")
+    def ignores_a_transpose(node):
+        (x,) = node.operands
+        if x.producer.op == "transpose":
+            shuffled = x.producer.operands[0].reshape(x.shape)
+            return rewriting().add(op, [shuffled], node.attrs)
+
+    reduced = pl.debug(program, X, pipeline=before_folding(ignores_a_transpose)).reduce()
+    assert reduced.results["blame"].rule == "ignores_a_transpose" and reduced.args[0].size <= 20
 
 
 def test_a_rewrite_that_makes_a_loop_endless_is_blamed():

@@ -76,7 +76,8 @@ def test_a_rule_from_a_cell_is_embedded_with_all_that_it_uses(monkeypatch, dtype
 def test_the_tests_blame_names_the_users_line():
     fault, namespace = FAULTS["naive_expm1"], {}
     exec(fault.record().to_test(), namespace)
-    _, node = pl.parse(namespace["PROGRAM"]).nodes
+    parameter, node = pl.parse(namespace["PROGRAM"]).nodes
+    assert parameter.location.file == fault.program.__code__.co_filename
     assert node.location[:2] == (fault.program.__code__.co_filename, fault.line)
 
 
