@@ -8,8 +8,9 @@ import sys
 from collections.abc import Callable, Sequence
 
 from passlab import __version__
-from passlab.cli import commands
+from passlab.cli import arguments, commands
 from passlab.core.errors import Error
+from passlab.debugger.raised import explained_with_place
 
 USAGE_ERROR, INTERRUPTED = 2, 130
 
@@ -109,14 +110,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     elif others:
         top.error(f"unrecognized arguments: {' '.join(others)}")
     try:
+        arguments.protect_inputs(args)
         status: int = args.command(args)
         sys.stdout.flush()
-    except (Error, IndexError) as error:
-        print(f"passlab: {error}", file=sys.stderr)
-        return USAGE_ERROR
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:  # as under `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    except Exception as error:  # left to Python, it would exit with 1, which says that a fault was found
+        print(f"passlab: {error if isinstance(error, Error) else explained_with_place(error)}", file=sys.stderr)
+        return USAGE_ERROR
     return status

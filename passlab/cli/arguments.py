@@ -8,16 +8,17 @@ import re
 import sys
 import zipfile
 from collections.abc import Mapping, Sequence
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import passlab as pl
-from passlab.core.errors import explained
 from passlab.core.rewrite import Rule
 from passlab.core.types import DTYPES, tensor
 from passlab.debugger.inputs import random_arrays
+from passlab.debugger.raised import explained_with_place
 from passlab.debugger.recording import Recording
 
 DEFAULT_PLACE = "fold-constants"  # loaded rules go before this pass, unless something says otherwise
@@ -26,19 +27,34 @@ DEFAULT_PLACE = "fold-constants"  # loaded rules go before this pass, unless som
 def load_python(file: str) -> dict[str, Any]:
     """Import a file under its own name, so that a generated test can import its rules too."""
     path = Path(file).resolve()
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise pl.Error(f"{file} is not a Python file")
+    if not path.is_file():
+        raise pl.Error(f"there is no file {file}")
     if getattr(known := sys.modules.get(path.stem), "__file__", None) == str(path):
         return vars(known)
+    loader = SourceFileLoader(path.stem, str(path))
+    spec = importlib.util.spec_from_loader(path.stem, loader)
+    assert spec
     module = importlib.util.module_from_spec(spec)
     sys.modules.setdefault(path.stem, module)
     sys.path.append(str(path.parent))
     try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise pl.Error(f"{file} failed as it was loaded: {explained(error)}") from error
+        loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        raise pl.Error(f"{file} failed as it was loaded: {explained_with_place(error)}") from error
     return vars(module)
+
+
+def protect_inputs(args: argparse.Namespace) -> None:
+    """Refuse to write over a file that the command reads. IR text and recordings may be updated in place."""
+    given = vars(args)
+    source = re.sub(r":\w+$", "", given.get("source", ""))
+    read = [*given.get("load", ()), *given.get("inputs", ()), given.get("expected") or "", source]
+    for option in ("output", "save", "test"):
+        written = Path(given.get(option) or "")
+        own_suffix = ".passlab" if option == "save" else ".plir" if args.command.__name__ == "opt" else None
+        is_update = written.suffix.lower() == own_suffix
+        if written.is_file() and not is_update and written.resolve() in (Path(each).resolve() for each in read):
+            raise pl.Error(f"--{option} would write over {written}, which this command reads")
 
 
 def pipeline_of(args: argparse.Namespace, target: str | None = None) -> pl.Pipeline | None:
@@ -59,7 +75,13 @@ def pipeline_of(args: argparse.Namespace, target: str | None = None) -> pl.Pipel
     if args.passes is not None:
         pipeline = pl.pipeline(map(named, _words(args.passes)), target=target)
     elif not own and not args.insert:
-        for rule in dict.fromkeys(each for each in loaded.values() if isinstance(each, Rule)):
+        rules = dict.fromkeys(each for each in loaded.values() if isinstance(each, Rule))
+        if args.load and not rules:
+            print(
+                "passlab: no loaded file has a rule or a pipeline, so only stock passes run. Add one with --insert",
+                file=sys.stderr,
+            )
+        for rule in rules:
             pipeline = pipeline.insert(rule, before=DEFAULT_PLACE)
     for text in args.insert:
         if not (match := re.fullmatch(r"([\w-]+)(?::(before|after)=(.+))?", text)):
@@ -105,6 +127,9 @@ def is_recording(text: str) -> bool:
 
 def read_arrays(file: str) -> np.ndarray | dict[str, np.ndarray]:
     try:
+        with open(file, "rb") as opened:
+            if not opened.read(6).startswith((np.lib.format.MAGIC_PREFIX, b"PK")):
+                raise ValueError("it is not an .npy or .npz file")  # NumPy would advise unpickling it
         content = np.load(file, allow_pickle=False)
         if isinstance(content, np.ndarray):
             return content
@@ -118,7 +143,9 @@ def inputs_of(args: argparse.Namespace, names: Sequence[str] = ()) -> list[np.nd
     """An .npz file gives its arrays by the inputs' names where it has just those, and else in its own order."""
     arrays: list[np.ndarray] = []
     for text in args.inputs:
-        if (match := re.fullmatch(r"(\w+)\[([\d, ]*)\]", text)) and match[1] in DTYPES:
+        if match := re.fullmatch(r"(\w+)\[([\d, ]*)\]", text):
+            if match[1] not in DTYPES:
+                raise pl.Error(f"there is no dtype {match[1]!r}: the dtypes are {', '.join(DTYPES)}")
             arrays += random_arrays([tensor(DTYPES[match[1]], map(int, _words(match[2])))], args.seed + len(arrays))
         elif isinstance(content := read_arrays(text), Mapping):
             arrays += [content[name] for name in (names if content.keys() == set(names) else content)]

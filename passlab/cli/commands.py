@@ -30,7 +30,11 @@ def opt(args: Namespace) -> int:
     """Run passes on a module, and print the result as text."""
     for file in args.load:
         arguments.load_python(file)
-    module = pl.load(arguments.source_of(args.source), arguments.shapes_of(args))
+    if callable(source := arguments.source_of(args.source)):
+        raise pl.Error("opt takes no inputs, so it cannot trace a function: write str(pl.trace(...)) to a .plir file")
+    if arguments.is_recording(args.source) and not (source := pl.open(source).first.module):
+        raise pl.Error(f"passlab cannot compile the program in {args.source}")
+    module = pl.load(source, arguments.shapes_of(args))
     chosen = arguments.pipeline_of(args, module.target)
     options = Options.of({**arguments.options_of(args), "pipeline": chosen})
     module, completed = runner.prepare(module, options)

@@ -20,6 +20,9 @@ def naive(node):
 
 def double(x):
     return x * 2
+
+def misspelt(x):
+    return xx
 """
 
 
@@ -86,13 +89,40 @@ def test_bench_and_view(passlab, tmp_path):
         ("run p.plir f32[3]", "must be float32 of shape (100,)"),
         ("run p.plir p.plir", "cannot read arrays"),
         ("run cli_rules.py:double", "needs inputs"),
-        ("check p.plir --load missing.py", "not a Python file"),
+        ("check p.plir --load missing.py", "there is no file missing.py"),
+        ("run p.plir cli_rules.py", "not an .npy or .npz file"),
+        ("run p.plir float32[100]", "there is no dtype 'float32'"),
+        ("run p.plir --seed -1", "a seed is a whole number from 0"),
+        ("run cli_rules.py:double f32[2] f32[2]", "takes 1 positional argument"),
+        ("check cli_rules.py:misspelt f32[2]", "cli_rules.py:13, in `return xx`"),
+        ("opt cli_rules.py:double", "cannot trace a function"),
+        ("view p.plir -o ./p.plir", "would write over p.plir"),
+        ("reduce p.plir --load cli_rules.py --test cli_rules.py", "would write over cli_rules.py"),
         ("opt p.plir -o no/folder.plir", "cannot write"),
     ],
 )
 def test_bad_input_gets_one_line_and_exit_code_2(passlab, line, words):
     code, _, err = passlab(line)
     assert code == 2 and words in err
+
+
+def test_ir_and_recordings_can_be_updated_in_place(passlab, tmp_path):
+    assert passlab("opt p.plir --passes dead-code -o p.plir")[0] == 0 and "sin" not in (tmp_path / "p.plir").read_text()
+    assert passlab("check p.plir --save p.passlab")[0] == passlab("blame p.passlab --save p.passlab")[0] == 0
+    assert "expm1" in passlab("opt p.passlab --passes dead-code")[1]
+
+
+def test_a_python_file_from_windows_loads(passlab, tmp_path):
+    (tmp_path / "WINDOWS_RULES.PY").write_text(RULES, "utf-8-sig", newline="\r\n")
+    assert passlab("blame p.plir --load WINDOWS_RULES.PY")[0] == 1
+
+
+def test_a_loaded_file_that_adds_nothing_or_exits_does_not_pass_in_silence(passlab, tmp_path):
+    (tmp_path / "only_a_pass.py").write_text("def mine(module):\n    return module\n")
+    assert "only stock passes run" in passlab("blame p.plir --load only_a_pass.py")[2]
+    (tmp_path / "exits.py").write_text("raise SystemExit(0)\n")
+    code, _, err = passlab("blame p.plir --load exits.py")
+    assert code == 2 and "exits.py:1" in err
 
 
 def test_lab_copies_the_notebooks_and_never_overwrites_one(passlab, tmp_path, monkeypatch):
