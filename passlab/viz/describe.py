@@ -12,7 +12,7 @@ from passlab.debugger.recording import Recording
 from passlab.debugger.snapshot import Line, Snapshot
 from passlab.debugger.step import Step
 from passlab.debugger.whereabouts import ids_in
-from passlab.viz.naming import Namer, file_label, namer
+from passlab.viz.naming import Namer, file_label, namer, with_cells_named
 
 _INPUT_HELP = "The program as it was given, before any pass."
 _SOURCE_CONTEXT = 8  # lines shown round those of the user's that the program came from
@@ -109,7 +109,7 @@ def _step(step: Step, numbers: dict[Snapshot, int], pool: Pool) -> dict[str, Any
         "required": step.required,
         "isOwn": step.is_own,
         "options": {option: repr(value) for option, value in step.options.items()},
-        "error": step.error and str(step.error),
+        "error": step.error and with_cells_named(str(step.error)),
         "rewrites": [
             {**event(each), "kind": each.kind, "note": each.note, **_flow(each, step.before, name)}
             for each in step.rewrites

@@ -70,7 +70,7 @@ export function table(columns, rows, { numeric = [], attributes = () => ({}) } =
   return html(
     "table.table",
     {},
-    html("thead", {}, html("tr", {}, columns.map(cell("th")))),
+    columns.some(Boolean) && html("thead", {}, html("tr", {}, columns.map(cell("th")))),
     html(
       "tbody",
       {},

@@ -87,6 +87,6 @@ export function passesView(app) {
     showCurrent();
   });
   app.watch(["step", "value", "hideIdle"], showCurrent);
-  requestAnimationFrame(showCurrent);
+  new ResizeObserver(showCurrent).observe(list);
   return element;
 }
