@@ -88,7 +88,7 @@ class Graph:
         """Add a node, checked by its op's type rule, and give all its results."""
         declaration = OPS[op]
         args = tuple([self.id_of(operand) for operand in operands])
-        if declaration.defaults:
+        if attrs or declaration.defaults:
             attrs = {**declaration.defaults, **attrs}
         operand_types = [operand.type for operand in operands]
         try:

@@ -222,7 +222,8 @@ class Node:
 
     @property
     def attrs(self) -> Mapping[str, Any]:
-        return self.instruction.attrs
+        """Read-only, since earlier snapshots share them."""
+        return MappingProxyType(self.instruction.attrs)
 
     @property
     def location(self) -> Location:

@@ -118,7 +118,7 @@ def ulp_error(got: ArrayLike, want: ArrayLike) -> NDArray[np.float64]:
     got, want = np.asarray(got), np.asarray(want)
     with np.errstate(all="ignore"):
         if not is_inexact(got.dtype):
-            gap = np.abs(got.astype(np.float64) - want.astype(np.float64))
+            gap = np.abs(got.astype(np.longdouble) - want.astype(np.longdouble)).astype(np.float64)
             return np.where(got == want, 0.0, np.maximum(gap, 1.0))
         wide = widen(got)
         error = (np.abs(wide - widen(want)) / ulp(want, got.dtype)).astype(np.float64)

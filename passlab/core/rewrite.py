@@ -116,6 +116,8 @@ def _as_traced(answer: Any, types: tuple[Type, ...]) -> list[Any]:
     """A rule may give a plain array for a constant, or a Python number to fill the old value's shape."""
     values: list[Any] = list(as_values(answer))
     for position, (value, type) in enumerate(zip(values, types, strict=False)):
+        if isinstance(value, Node):
+            raise Error("a rule gives values, such as `node.result`, and not a node. To change nothing, give None")
         if isinstance(value, np.ndarray | np.generic):
             values[position] = constant(value)
         elif isinstance(value, bool | int | float | complex):

@@ -96,6 +96,18 @@ def test_a_failing_rule_is_named_with_its_node():
         pl.jit(np.sin, pipeline=pl.pipeline("cpu").insert(crashes, before="fuse"))(X)
 
 
+def test_a_rule_cannot_edit_its_node_or_give_it_back():
+    @pl.rule("reduce")
+    def edits(node):
+        node.attrs["axes"] = (0,)
+
+    module = pl.trace(lambda x: x.sum(1), np.ones((3, 3)))
+    with pytest.raises(pl.PassError, match="does not support item assignment"):
+        pl.pipeline([edits]).run(module)
+    with pytest.raises(pl.Error, match="To change nothing, give None"):
+        pl.pipeline([pl.rule("reduce")(lambda node: node)]).run(module)
+
+
 def test_an_endless_pass_is_stopped():
     swap = pl.rule("add")(lambda node: node.operands[1] + node.operands[0])
     with pytest.raises(pl.LimitError, match="endless"):
