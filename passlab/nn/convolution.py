@@ -11,12 +11,14 @@ from typing import NamedTuple
 
 from passlab.core import ops
 from passlab.core.composite import composite
-from passlab.core.numerics import is_inexact
+from passlab.core.numerics import accumulator_dtype, is_inexact
 from passlab.core.op import require
 from passlab.core.ops.linear import Pads
 from passlab.core.ops.promotion import common_dtype
 from passlab.core.types import Shape
 from passlab.nn.arguments import Ints, Padding, Tensor, along, operands, pads_per_axis, per_axis, whole_number
+
+MAX_OVERLAPPED = 9  # past as many terms for an output, storing them costs more than further convolutions
 
 
 def _interleaved(first: Iterable[int], second: Iterable[int]) -> Shape:
@@ -50,6 +52,14 @@ def _phase_filters(w: Tensor, strides: Shape, groups: int, phases: Sequence[Phas
     return ops.reshape(w, (math.prod(w.shape[: 2 + rank]), *w.shape[2 + rank :]))
 
 
+def _woven(y: Tensor) -> Tensor:
+    """From y[batch, channel, *phases, *steps] to the image, in which the phases of an axis take turns."""
+    rank = y.ndim // 2 - 1
+    phase_axes, step_axes = range(2, 2 + rank), range(2 + rank, y.ndim)
+    shape = (*y.shape[:2], *map(operator.mul, y.shape[2 : 2 + rank], y.shape[2 + rank :]))
+    return ops.reshape(ops.transpose(y, (0, 1, *_interleaved(step_axes, phase_axes))), shape)
+
+
 def _some_phases(
     x: Tensor, w: Tensor, strides: Shape, dilations: Shape, groups: int, phases: Sequence[Phases]
 ) -> Tensor:
@@ -57,12 +67,26 @@ def _some_phases(
     rank, outer = len(strides), (x.shape[0], groups * w.shape[1])
     pads = [((each.taps - 1) * dilation,) * 2 for each, dilation in zip(phases, dilations, strict=True)]
     y = ops.conv(x, _phase_filters(w, strides, groups, phases), None, pads, dilations, groups)
-    steps = y.shape[2:]
-    y = ops.reshape(y, (*outer, *(each.end - each.first for each in phases), *steps))
+    y = ops.reshape(y, (*outer, *(each.end - each.first for each in phases), *y.shape[2:]))
     before, after = [each.first for each in phases], map(operator.sub, strides, (each.end for each in phases))
-    y = ops.pad(y, 0, (0, 0, *before, *[0] * rank), (0, 0, *after, *[0] * rank))
-    y = ops.transpose(y, (0, 1, *_interleaved(range(2 + rank, 2 + 2 * rank), range(2, 2 + rank))))
-    return ops.reshape(y, (*outer, *map(operator.mul, steps, strides)))
+    return _woven(ops.pad(y, 0, (0, 0, *before, *[0] * rank), (0, 0, *after, *[0] * rank)))
+
+
+def _overlapped(x: Tensor, w: Tensor, strides: Shape, dilations: Shape, groups: int, taps: Shape) -> Tensor:
+    """One pointwise convolution multiplies x by every tap. Each block of a stride's taps is then shifted and added."""
+    (channels, filters, *kernel), rank, wide = w.shape, len(strides), accumulator_dtype(x.dtype)
+    count = filters * math.prod(kernel)
+    w = ops.transpose(ops.reshape(w, (groups, channels // groups, count)), (0, 2, 1))
+    w = ops.reshape(w, (groups * count, channels // groups, *[1] * rank))
+    products = ops.conv(x.astype(wide), w.astype(wide), groups=groups)
+    products = ops.reshape(products, (x.shape[0], groups * filters, *kernel, *x.shape[2:]))
+    terms = []
+    for at in itertools.product(*map(range, taps)):
+        block = products[:, :, *(slice(tap * step, (tap + 1) * step) for tap, step in zip(at, strides, strict=True))]
+        missing, before = map(operator.sub, strides, block.shape[2:]), map(operator.mul, at, dilations)
+        after = ((most - 1 - tap) * gap for most, tap, gap in zip(taps, at, dilations, strict=True))
+        terms.append(ops.pad(block, 0, (0, 0, *[0] * rank, *before), (0, 0, *missing, *after)))
+    return _woven(functools.reduce(operator.add, terms)).astype(x.dtype)
 
 
 @composite(name="conv_transpose")
@@ -71,7 +95,8 @@ def _conv_transpose(x: Tensor, w: Tensor, *, strides: Shape, pads: Pads, dilatio
 
     The outputs at r, r + stride, ... are a phase, which is a plain convolution of x. One convolution gives all the
     phases that have as many taps, as extra channels, which are then interleaved. Filling the shorter ones out with
-    zero taps would turn an infinity into NaNs that it does not reach.
+    zero taps would turn an infinity into NaNs that it does not reach. So a small kernel with phases of unequal
+    lengths, which would need several convolutions, has its products overlapped instead.
     """
     require(x.shape[1] == w.shape[0], f"the filters are for {w.shape[0]} channels, not {x.shape[1]}")
     require(groups > 0 and w.shape[0] % groups == 0, f"{w.shape[0]} channels do not divide into {groups} groups")
@@ -83,11 +108,15 @@ def _conv_transpose(x: Tensor, w: Tensor, *, strides: Shape, pads: Pads, dilatio
     spread = [stride if dilation > 1 else 1 for stride, dilation in zip(strides, dilations, strict=True)]
     x = ops.pad(x, 0, (0,) * x.ndim, (0,) * x.ndim, (0, 0, *(each - 1 for each in spread)))
     strides = tuple(map(operator.floordiv, strides, spread))
-    parts = []
-    for phases in itertools.product(*map(_phases, w.shape[2:], strides)):
-        y = _some_phases(x, w, strides, dilations, groups, phases)
-        parts.append(ops.pad(y, 0, (0, 0, *(-low for low, _ in pads)), (0, 0, *map(operator.sub, ends, y.shape[2:]))))
-    return functools.reduce(operator.add, parts)
+    sets = list(itertools.product(*map(_phases, w.shape[2:], strides)))
+    most_taps = tuple(each.taps for each in sets[0])
+    if len(sets) > 1 and math.prod(most_taps) <= MAX_OVERLAPPED:
+        parts = [_overlapped(x, w, strides, dilations, groups, most_taps)]
+    else:
+        parts = [_some_phases(x, w, strides, dilations, groups, phases) for phases in sets]
+    lows = (0, 0, *(-low for low, _ in pads))
+    cropped = (ops.pad(y, 0, lows, (0, 0, *map(operator.sub, ends, y.shape[2:]))) for y in parts)
+    return functools.reduce(operator.add, cropped)
 
 
 def _convolve(

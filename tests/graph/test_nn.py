@@ -181,7 +181,7 @@ def test_conv_and_its_transpose(image, filters, strides, pads, dilations, groups
     assert_gives(lambda *args: nn.conv_transpose(*args, pads=crops, **options), (grad, w), want)
 
 
-@pytest.mark.parametrize(("taps", "stride", "dilation"), [*itertools.product((1, 3, 4), (1, 2, 4), (1, 2, 3))])
+@pytest.mark.parametrize(("taps", "stride", "dilation"), [*itertools.product((1, 3, 4, 19), (1, 2, 4), (1, 2, 3))])
 def test_an_infinity_reaches_only_its_own_outputs_of_conv_transpose(taps, stride, dilation):
     x, w = np.float32([1, 2, np.inf, 3, 4, 5]), np.arange(1, 1 + taps, dtype=np.float32)
     want = np.zeros(5 * stride + (taps - 1) * dilation + 1, np.float32)
@@ -189,6 +189,11 @@ def test_an_infinity_reaches_only_its_own_outputs_of_conv_transpose(taps, stride
         want[at * stride + tap * dilation] += x[at] * w[tap]
     got = nn.conv_transpose(x[None, None], w[None, None], strides=stride, dilations=dilation)
     np.testing.assert_array_equal(got[0, 0], want)
+
+
+def test_conv_transpose_rounds_a_float16_sum_once():
+    x, w = np.float16([[[300, -300]]]), np.float16([[[300, 0, 300]]])
+    np.testing.assert_array_equal(nn.conv_transpose(x, w, strides=2, pads=1), np.float16([[[0, 0, 0]]]), strict=True)
 
 
 @pytest.mark.parametrize(("options", "before", "after"), [({"half_window": 1}, 1, 1), ({"size": 4}, 1, 2)])
