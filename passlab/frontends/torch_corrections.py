@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -33,11 +34,11 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 
 # An argument that the exporter ignores, and the values for which that does no harm.
 _IGNORED: dict[Any, tuple[str, tuple[Any, ...]]] = {
-    aten.allclose: ("equal_nan", (False,)),
-    aten.avg_pool2d: ("divisor_override", (None,)),
-    aten.avg_pool3d: ("divisor_override", (None,)),
-    aten.cross_entropy_loss: ("label_smoothing", (0,)),
-    aten.scatter_reduce: ("reduce", ("sum", "prod", "amin", "amax")),
+    aten.allclose.default: ("equal_nan", (False,)),
+    aten.avg_pool2d.default: ("divisor_override", (None,)),
+    aten.avg_pool3d.default: ("divisor_override", (None,)),
+    aten.cross_entropy_loss.default: ("label_smoothing", (0,)),
+    aten.scatter_reduce.two: ("reduce", ("sum", "prod", "amin", "amax")),
 }
 
 
@@ -86,12 +87,12 @@ TRANSLATIONS = {
 
 
 def refuse_ignored_arguments(program: torch.export.ExportedProgram, name: str) -> None:
-    for graph in program.graph_module.modules():
-        for node in graph.graph.nodes if isinstance(graph, torch.fx.GraphModule) else ():
-            if (function := getattr(node.target, "overloadpacket", None)) in _IGNORED:
-                argument, harmless = _IGNORED[function]
-                value = node.normalized_arguments(graph, normalize_to_only_use_kwargs=True).kwargs[argument]
-                if value not in harmless:
-                    raise UnsupportedError(
-                        f"PyTorch cannot export {name} to ONNX: it ignores {argument}={value!r} in {function.__name__}"
-                    )
+    graphs = (each for each in program.graph_module.modules() if isinstance(each, torch.fx.GraphModule))
+    for graph, (call, (argument, harmless)) in itertools.product(graphs, _IGNORED.items()):
+        for node in graph.graph.find_nodes(op="call_function", target=call):
+            value = node.normalized_arguments(graph, normalize_to_only_use_kwargs=True).kwargs[argument]
+            if value not in harmless:
+                where = call.overloadpacket.__name__
+                raise UnsupportedError(
+                    f"PyTorch cannot export {name} to ONNX: it ignores {argument}={value!r} in {where}"
+                )
