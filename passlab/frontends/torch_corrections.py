@@ -10,31 +10,35 @@ import numpy as np
 import torch
 from onnxscript import ir
 from onnxscript import opset18 as op
+from onnxscript.function_libs.torch_lib.ops.core import aten_argmax, aten_argmin
 from onnxscript.function_libs.torch_lib.ops.nn import aten_scaled_dot_product_attention
 
 from passlab.core.errors import UnsupportedError
 from passlab.core.ops.elementwise import erfc
-from passlab.frontends.onnx.operators.table import Ints, Tensor, operator
+from passlab.frontends.onnx.operators.table import Ints, Tensor, is_integer, operator
 
 aten = torch.ops.aten
 
 # The exporter spells these as exp(x) - 1, log(sigmoid(x)) and so on, which lose all their digits or overflow.
+# The last two it cannot export at all.
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "expm1": np.expm1,
     "special_expm1": np.expm1,
     "log1p": np.log1p,
     "erfc": erfc,
     "special_erfc": erfc,
+    "signbit": np.signbit,
     "atan2": np.arctan2,
     "logaddexp": np.logaddexp,
     "logaddexp2": np.logaddexp2,
     "log_sigmoid": lambda x: -np.logaddexp(0, -x),
     "logcumsumexp": lambda x, axis: np.logaddexp.accumulate(x, axis) if x.ndim else x,
+    "cumprod": lambda x, axis: np.cumprod(x.astype(np.int64) if is_integer(x) else x, axis).reshape(x.shape),
+    "hypot": np.hypot,
 }
 
 # An argument that the exporter ignores, and the values for which that does no harm.
 _IGNORED: dict[Any, tuple[str, tuple[Any, ...]]] = {
-    aten.allclose.default: ("equal_nan", (False,)),
     aten.avg_pool2d.default: ("divisor_override", (None,)),
     aten.avg_pool3d.default: ("divisor_override", (None,)),
     aten.cross_entropy_loss.default: ("label_smoothing", (0,)),
@@ -80,8 +84,20 @@ def _with_four_axes(x: Any) -> Any:
     return result
 
 
+def _position(translate: Callable[..., Any]) -> Callable[..., Any]:
+    """Over all axes, the exporter's `keepdim` keeps only one."""
+
+    def corrected(x: Any, dim: int | None = None, keepdim: bool = False) -> Any:
+        result = translate(x, dim, keepdim)
+        return op.Reshape(result, [1] * len(x.shape)) if dim is None and keepdim and len(x.shape) > 1 else result
+
+    return corrected
+
+
 TRANSLATIONS = {
     **{getattr(aten, name).default: _as_one_node(name) for name in _FUNCTIONS},
+    aten.argmax.default: _position(aten_argmax),
+    aten.argmin.default: _position(aten_argmin),
     aten.scaled_dot_product_attention.default: _attention,
 }
 

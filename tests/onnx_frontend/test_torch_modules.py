@@ -67,6 +67,14 @@ def test_functions_that_the_exporter_spells_out_keep_their_digits():
     torch.testing.assert_close(pl.jit(Calls(functions))(x), functions(x), rtol=1e-6, atol=0, equal_nan=True)
 
 
+def test_calls_that_the_exporter_lacks_or_misshapes():
+    def functions(x):
+        products = x.cumprod(-1), (x * 9).abs().byte().cumprod(2)
+        return products, x.hypot(x[0]), (x * 0).signbit(), x.argmax(keepdim=True), x.argmin(1, True), x.argmin()
+
+    torch.testing.assert_close(pl.jit(Calls(functions))(X), functions(X))
+
+
 def test_attention_takes_fewer_than_four_axes_and_queries_that_see_no_key():
     def attend(x, mask):
         masks = None, mask, mask.float().log()
