@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from loop_helpers import on_each_cpu
+from ml_dtypes import bfloat16
 
 import passlab as pl
 
@@ -74,3 +75,18 @@ def test_fast_math_lets_a_product_work_in_parts():
 def test_a_running_complex_product_overflows_only_where_numpys_does(dtype):
     z = np.array([1e-30j, 1e-7, 1e30, -1e30j, 0, *[3e38] * 20], dtype)
     np.testing.assert_allclose(pl.jit(lambda z: z.cumprod())(z), z.cumprod(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"target": "cuda", "simulate": True}], ids=["cpu", "cuda"])
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16, np.float32, np.float64])
+@pytest.mark.parametrize("ufunc", [np.maximum, np.minimum])
+def test_a_scattered_zero_replaces_the_other_zero(ufunc, dtype, options):
+    def update(x, rows, updates):
+        x = x.copy()
+        ufunc.at(x, rows, updates)
+        return x
+
+    zeros = np.resize([0.0, -0.0], (3, 21)).astype(dtype)
+    args = zeros, np.arange(3), -zeros
+    assert pl.jit(update, **options)(*args).tobytes() == (-zeros).tobytes()
+    assert pl.evaluate(pl.trace(update, *args), *args).tobytes() == (-zeros).tobytes()

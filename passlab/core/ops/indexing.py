@@ -13,6 +13,7 @@ from passlab.core.graph import constant, emit
 from passlab.core.numerics import flush_denormals
 from passlab.core.op import define, require
 from passlab.core.ops.checks import check_combiner, check_ints, check_same_elements
+from passlab.core.ops.promotion import kind_of
 from passlab.core.ops.shape import broadcast, ints, iota, slice_view
 from passlab.core.types import Shape, Type
 
@@ -104,6 +105,10 @@ def _scatter(
         result[positions] = updates
     else:
         combiner.ufunc.at(result, positions, updates)
+        if combiner.op in ("maximum", "minimum") and kind_of(x.dtype) == "f":
+            # Of two zeros the later wins, which NumPy leaves to the dtype and the CPU.
+            places, ties = np.arange(x.size).reshape(x.shape)[positions], updates == result[positions]
+            result.flat[places[ties]] = updates[ties]
     return result
 
 

@@ -160,7 +160,7 @@ class ThreadCode:
         values = [point.values[store.args[1]] for point in points]
         if combiner := store.attrs["combiner"]:
             pairs = zip(self.memory.load(buffer, addresses), values, strict=True)
-            values = [accumulators.combine(self.b, combiner, *pair) for pair in pairs]
+            values = [accumulators.merged(self.b, combiner, *pair) for pair in pairs]
         for point, address, value in zip(points, addresses, values, strict=True):
             if isinstance(share := point.scratch.get(store.args[0]), dict):
                 share[address.at] = value

@@ -21,9 +21,14 @@ def neutral_element(combiner: Combiner, dtype: DType) -> object:
     return -0.0 if combiner == "add" and dtype.kind == "f" else combiner.identity(dtype)
 
 
+def merged(b: Builder, combiner: Combiner, first: Tile, second: Tile) -> Tile:
+    """In this order, which decides the sign where two zeros meet in `maximum`."""
+    return b.apply(_ON_BOOLS.get(combiner.op, combiner.op) if first.dtype == bool else combiner.op, first, second)
+
+
 def combine(b: Builder, combiner: Combiner, total: Tile, term: Tile) -> Tile:
     # The total comes second, where the test for NaN in `maximum` does not wait for it.
-    return b.apply(_ON_BOOLS.get(combiner.op, combiner.op) if total.dtype == bool else combiner.op, term, total)
+    return merged(b, combiner, term, total)
 
 
 @dataclass

@@ -196,7 +196,7 @@ class Lowering:
         b, (buffer, value, *dynamic), lanes = self.b, store.args, self._lanes(store, frame)
         tile = b.spread(self.tiles[value], lanes)
         if combiner := store.attrs["combiner"]:
-            tile = accumulators.combine(b, combiner, self._read(store, dynamic, frame, b.depth), tile)
+            tile = accumulators.merged(b, combiner, self._read(store, dynamic, frame, b.depth), tile)
         at, guards, order = self._place(store, dynamic, frame)
         operands = [self.tiles[buffer], b.transpose(tile, order), *self._dynamic(dynamic, lanes)]
         b.add("write", operands, (), {"at": at, "guards": guards, "lanes": order})
