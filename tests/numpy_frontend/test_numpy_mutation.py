@@ -74,6 +74,9 @@ z = x + 1j * x; r = z.real.ravel(); z += 1
 z = np.array(x.T, order='C'); z.ravel()[0] = 9; w = np.zeros_like(x.T, order='C'); w.reshape(-1)[1] = 1
 z = x.copy('F'); z.ravel()[0] = 9; k = z.ravel('K'); f = np.asfortranarray(y); f.T.ravel()[1] = 7
     g = np.asfortranarray(y.T); g[2] = 0
+z = np.apply_along_axis(lambda r: r.__isub__(r.mean()), 0, y); z += 1
+    w = np.apply_along_axis(lambda r: (r.sort(), r[0])[1], 1, y); k = np.apply_along_axis(np.ptp, 0, np.eye(3)) * 2
+    n = np.apply_along_axis(lambda r: max(r.tolist()), 0, [[1, 5], [3, 2]]); u = np.zeros(n[0]) + x[0, 0]
 c = y.conj(); c += 1; r = np.require(y); r[0] = 2; s = np.ascontiguousarray(y[0, 0])
 """
 

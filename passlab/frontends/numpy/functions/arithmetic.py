@@ -158,12 +158,12 @@ def _bit_places(bitorder: str) -> np.ndarray:
     return np.arange(8, dtype=np.uint8)[:: -1 if bitorder == "big" else 1]
 
 
-@implements(np.apply_along_axis)
+@implements(np.apply_along_axis, view=True)
 def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
-    """The function is traced once for each row."""
-    arr = array(arr)
-    axis, rows = normalize_axis_index(axis, arr.ndim), moveaxis(arr, axis, -1)
-    results = stack([func1d(row, *args, **kwargs) for row in rows.reshape(-1, rows.shape[-1])])
+    """The function is traced once for each row. That is a view, so what it writes there reaches the array."""
+    rows = moveaxis(arr, axis, -1)
+    axis = normalize_axis_index(axis, rows.ndim)
+    results = stack([array(func1d(rows[at], *args, **kwargs)) for at in np.ndindex(rows.shape[:-1])])
     extra = results.ndim - 1
     return moveaxis(results.reshape(rows.shape[:-1] + results.shape[1:]), range(-extra, 0), range(axis, axis + extra))
 
