@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +20,16 @@ from passlab.frontends.onnx.operators.table import Ints, Tensor, is_integer, ope
 
 aten = torch.ops.aten
 
-# The exporter spells these as exp(x) - 1, log(sigmoid(x)) and so on, which lose all their digits or overflow.
+ASYMPTOTIC = 25  # past this, exp(x**2) overflows soon, and six terms of the series of erfcx are enough
+
+
+def _erfcx(x: Tensor) -> Tensor:
+    wide = x.astype(np.float64)
+    series = np.polyval([-945, 105, -15, 3, -1, 1], 0.5 / (wide * wide)) / wide / math.sqrt(math.pi)
+    return np.where(wide > ASYMPTOTIC, series, np.exp(wide * wide) * erfc(wide)).astype(x.dtype)
+
+
+# The exporter spells these as exp(x) - 1, a - floor(a / b) * b and so on, which lose their digits or overflow.
 # The last two it cannot export at all.
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "expm1": np.expm1,
@@ -27,6 +37,11 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "log1p": np.log1p,
     "erfc": erfc,
     "special_erfc": erfc,
+    "special_erfcx": _erfcx,
+    "sign": lambda x: x if x.dtype == bool else np.where(np.isnan(x), 0, np.sign(x)),
+    "heaviside": lambda x, at_zero: np.where(x == 0, at_zero, x > 0),
+    "remainder": np.remainder,
+    "floor_divide": np.floor_divide,
     "signbit": np.signbit,
     "atan2": np.arctan2,
     "logaddexp": np.logaddexp,
@@ -35,6 +50,12 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "logcumsumexp": lambda x, axis: np.logaddexp.accumulate(x, axis) if x.ndim else x,
     "cumprod": lambda x, axis: np.cumprod(x.astype(np.int64) if is_integer(x) else x, axis).reshape(x.shape),
     "hypot": np.hypot,
+}
+
+# Either operand of these may be a Python number.
+_DIVISIONS = {
+    "remainder": (aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor),
+    "floor_divide": (aten.floor_divide.default, aten.floor_divide.Scalar),
 }
 
 # An argument that the exporter ignores, and the values for which that does no harm.
@@ -60,6 +81,15 @@ def _as_one_node(name: str) -> Callable[..., Any]:
         node.attributes.add(ir.AttrString("name", name))
         node.attributes.add(ir.AttrInt64s("integers", [each for each in rest if isinstance(each, int)]))
         return result
+
+    return translate
+
+
+def _on_two_tensors(name: str) -> Callable[..., Any]:
+    def translate(*pair: Any) -> Any:
+        dtype = next(each.dtype for each in pair if isinstance(each, ir.Value))
+        tensors = (each if isinstance(each, ir.Value) else op.Constant(value=ir.tensor(each, dtype)) for each in pair)
+        return _as_one_node(name)(*tensors)
 
     return translate
 
@@ -95,7 +125,8 @@ def _position(translate: Callable[..., Any]) -> Callable[..., Any]:
 
 
 TRANSLATIONS = {
-    **{getattr(aten, name).default: _as_one_node(name) for name in _FUNCTIONS},
+    **{getattr(aten, name).default: _as_one_node(name) for name in _FUNCTIONS.keys() - _DIVISIONS.keys()},
+    **{call: _on_two_tensors(name) for name, calls in _DIVISIONS.items() for call in calls},
     aten.argmax.default: _position(aten_argmax),
     aten.argmin.default: _position(aten_argmin),
     aten.scaled_dot_product_attention.default: _attention,

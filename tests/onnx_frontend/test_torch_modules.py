@@ -67,6 +67,18 @@ def test_functions_that_the_exporter_spells_out_keep_their_digits():
     torch.testing.assert_close(pl.jit(Calls(functions))(x), functions(x), rtol=1e-6, atol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.int32])
+def test_divisions_and_steps_agree_with_pytorch_at_the_edges(dtype):
+    def functions(x, y):
+        divisions = x % y, x % 7, x % 0.375, 1000 % y, x // y, x // 3, x // 0.375, x % y.double(), y.long() // (x - 1)
+        return divisions, x.sign(), (x > 0).sign(), x.heaviside(y), torch.special.erfcx(x.double() / 99)
+
+    edges = [torch.nan, torch.inf, 3e20] if dtype.is_floating_point else [9, 8, 2e9]
+    x = torch.tensor([*edges, 0, -7, 5, 2400, 2600, 60000]).to(dtype)
+    y = torch.tensor([3, 3, 7, 2, 2, -3, 11, -13, 9]).to(dtype)
+    torch.testing.assert_close(pl.jit(Calls(functions))(x, y), functions(x, y), equal_nan=True)
+
+
 def test_calls_that_the_exporter_lacks_or_misshapes():
     def functions(x):
         products = x.cumprod(-1), (x * 9).abs().byte().cumprod(2)
