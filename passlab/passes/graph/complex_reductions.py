@@ -68,12 +68,8 @@ def accumulate_by_doubling(node: Node, z: Parts) -> Parts:
     """After k steps, each element has merged the 2**k that end with it (Hillis and Steele's scan)."""
     terms, axis, reach = Terms.of(node.attrs["combiner"].op, z), node.attrs["axis"], 1
     while reach < z.real.shape[axis]:
-        first, rest = (
-            terms.along(axis, None, reach),
-            terms.along(axis, None, -reach).merged(terms.along(axis, reach, None)),
-        )
-        terms = Terms(
-            terms.op, tuple(ops.concatenate(pair, axis) for pair in zip(first.arrays, rest.arrays, strict=True))
-        )
+        rest = terms.along(axis, None, -reach).merged(terms.along(axis, reach, None))
+        pairs = zip(terms.along(axis, None, reach).arrays, rest.arrays, strict=True)
+        terms = Terms(terms.op, tuple(ops.concatenate(pair, axis) for pair in pairs))
         reach *= 2
     return terms.value()
