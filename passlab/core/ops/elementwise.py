@@ -141,7 +141,7 @@ def _infer_bitcast(x: Type, *, dtype: DType) -> Type:
 
 
 def _infer_patch(value: Type, rare: Type, *operands: Type, function: str) -> Type:
-    require(function in (*_ELEMENTARY, "fmod"), f"{function!r} is not an elementary function")
+    require(function in _ELEMENTARY or function == "fmod", f"{function!r} is not an elementary function")
     require(kind_of(value.dtype) == FLOAT, "it takes floats")
     return _infer_where(rare, value, OPS[function].result_types(operands, {})[0])
 

@@ -46,15 +46,19 @@ class Selection(np.lib.mixins.NDArrayOperatorsMixin):
         """For each element of the mask, its index in the selection. One that is left out repeats the last."""
         return self.mask.cumsum() - 1
 
+    @property
+    def latest(self) -> Any:
+        """For each element of the mask, the place of the last selected one up to there, or else of the first."""
+        mask = self.mask.ravel()
+        return np.maximum.accumulate(np.where(mask, iota(mask.shape), mask.argmax()))
+
     def filled(self, fill: Any) -> Any:
         """The values, with `fill` for those that are left out."""
         return np.where(self.chosen, self.values, array(fill, self.dtype))
 
     def held(self) -> Any:
-        """The values, with the last selected one before each that is left out, or else the first. There must be one."""
-        mask = self.mask.ravel()
-        places = np.where(mask, iota(mask.shape), mask.argmax())
-        return checked(take(self.values, np.maximum.accumulate(places), self.axis), mask.any())
+        """The values, with the `latest` in place of each that is left out. There must be one."""
+        return checked(take(self.values, self.latest, self.axis), self.mask.any())
 
     def write(self, values: Any) -> None:
         is_part = self.elements.parent is not None  # so what it leaves out may belong to another selection

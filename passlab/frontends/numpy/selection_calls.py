@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Mapping
@@ -18,7 +19,7 @@ from passlab.core.value import FUNCTIONS, call_name
 from .adopt import as_traced, inside, mapped, stand_in
 from .array import Array
 from .functions.statistics import average, correlations, cov
-from .functions.table import array, as_axes, as_inexact, checked
+from .functions.table import array, as_axes, as_inexact, checked, entered
 from .selection import Selection, beside, index, is_traced_mask, refuse, same_masks
 from .trace import in_library
 
@@ -34,14 +35,7 @@ RANKED: dict[Any, Any] = {np.median: np.nanmedian, np.quantile: np.nanquantile, 
 PER_ELEMENT = {np.digitize: 0, np.isin: 0, np.interp: 0, np.searchsorted: 1, np.polyval: 1, np.take: 1}
 # Each gets the function that was called, and then its arguments, of which the first is a selection.
 RULES: dict[Any, Callable[..., Any]] = {}
-
-
-def takes(*functions: Any) -> Callable[[Any], Any]:
-    def enter(rule: Any) -> Any:
-        RULES.update(dict.fromkeys(functions, rule))
-        return rule
-
-    return enter
+takes = functools.partial(entered, RULES)
 
 
 def apply(function: Any, args: tuple[Any, ...], options: Mapping[str, Any], operands: list[Any]) -> Any:
@@ -197,8 +191,7 @@ def _in_order(function: Any, a: Selection, *args: Any, **options: Any) -> Any:
     if a.ndim != 1 or (function is np.diff and (args or options)):
         refuse(f"this use of {call_name(function)}")
     if function is np.diff:
-        latest = np.maximum.accumulate(np.where(a.chosen, iota(a.chosen.shape), 0))
-        steps = np.diff(np.stack([a.values[np.roll(latest, 1)], a.values]), axis=0)[0]
+        steps = np.diff(np.stack([a.values[np.roll(a.latest, 1)], a.values]), axis=0)[0]
         return Selection(steps, a.mask)[1:]
     if function is np.sort:
         last = math.nan if is_inexact(a.dtype) else _identity("minimum", a.dtype)

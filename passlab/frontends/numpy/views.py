@@ -17,19 +17,12 @@ from passlab.core.value import Value, unsupported
 from .adopt import as_traced, mapped
 from .array import Array, Scalar
 from .functions import einsum, indexing, keys, shapes
-from .functions.table import as_shape, only, static
+from .functions.table import as_shape, entered, only, static
 from .storage import NO_KEY, Step, ghost, is_row_major, reshaped_strides
 
 # Each gets a stand-in first. It gives None where NumPy makes a new array, and the call then goes the usual way.
 ALIASES: dict[Any, Callable[..., Any]] = {}
-
-
-def aliases(*functions: Any) -> Callable[[Any], Any]:
-    def enter(implementation: Any) -> Any:
-        ALIASES.update(dict.fromkeys(functions, implementation))
-        return implementation
-
-    return enter
+aliases = functools.partial(entered, ALIASES)
 
 
 def view_of(array: Array, step: Step, strides: Shape | None = None) -> Array:
@@ -167,8 +160,13 @@ def _as_array(array: Array, dtype: Any = None, order: Any = None, *, copy: Any =
     return array if is_same and is_in_order else None
 
 
-aliases(np.ascontiguousarray)(lambda array, dtype=None: _as_array(np.atleast_1d(array), dtype, "C"))
-aliases(np.asfortranarray)(lambda array, dtype=None: _as_array(np.atleast_1d(array), dtype, "F"))
+def _in_order(order: str, array: Array, dtype: Any = None) -> Array | None:
+    with_an_axis: Any = np.atleast_1d(array)
+    return _as_array(with_an_axis, dtype, order)
+
+
+aliases(np.ascontiguousarray)(functools.partial(_in_order, "C"))
+aliases(np.asfortranarray)(functools.partial(_in_order, "F"))
 aliases(np.require)(lambda array, dtype=None, requirements=None: None if requirements else _as_array(array, dtype))
 aliases(np.ndarray.conjugate)(lambda array: None if array.dtype.kind == "c" else array)
 aliases(np.array)(lambda array, dtype=None, *, copy=True, **_: _as_array(array, dtype, copy=copy) if not _ else None)

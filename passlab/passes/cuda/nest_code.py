@@ -23,6 +23,7 @@ from passlab.passes.loops.accumulators import (
     CompensatedPrefix,
     Prefix,
     ProductSum,
+    is_float_sum,
     running_dtype,
 )
 from passlab.passes.loops.analysis import Analysis, is_free_scan
@@ -157,9 +158,7 @@ class NestCode:
         if turns:
             code.order(self.nest, self.outer, self.sharing or (self.unison if turns > 1 else None))
             carries = [tile for each in self.scanners.values() for _ in self.outer for tile in each.start()]
-            is_sum = not self.runnings and any(
-                each.combiner == "add" and each.dtype.kind == "f" for each in self.reducers
-            )
+            is_sum = not self.runnings and any(is_float_sum(each.combiner, each.dtype) for each in self.reducers)
             at_once = self.spread.vector * self.spread.batch
             chain = max(PRODUCT_CHAIN // at_once, 2) if self.nest.op == "contract" else SUM_CHAIN
             name = next(reversed(self.sizes), "")

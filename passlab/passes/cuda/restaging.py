@@ -12,7 +12,7 @@ from passlab.core.index import Index
 from passlab.core.types import DType
 from passlab.passes.dense.writer import Writer
 from passlab.passes.kernel.nests import points
-from passlab.passes.loops.accumulators import neutral_element
+from passlab.passes.loops.accumulators import is_float_sum, neutral_element
 from passlab.passes.loops.analysis import Analysis
 
 
@@ -61,7 +61,7 @@ def neutral(combiner: Combiner, dtype: DType) -> Value:
 def combined(writer: Writer, count: int, term: Callable[[Index], Value], combiner: Combiner, dtype: DType) -> Value:
     """A reduction that starts from `neutral`."""
     total: Value
-    if combiner != "add" or dtype.kind != "f":
+    if not is_float_sum(combiner, dtype):
         total = writer.loop({"n": count}, term, combiners=(combiner,))
         return total
 

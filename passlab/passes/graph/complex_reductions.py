@@ -28,6 +28,7 @@ class Terms:
     def of(op: str, z: Parts, exponent: Value | int = 0) -> Terms:
         if op != "multiply":
             return Terms(op, (z.real, z.imag))
+        # Unlike `frexp`, this gives zeros, denormals and infinities no care: any exact scale will do for them.
         info, size = float_info(z.real.dtype), np.maximum(abs(z.real), abs(z.imag))
         bias, bits = 1 - info.minexp, bitcast(size, f"i{size.itemsize}")
         field = np.minimum((bits >> info.nmant) & (2 * bias + 1), 2 * bias - 1)

@@ -16,9 +16,13 @@ INT32, INT64, FLOAT64 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.floa
 _ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
 
 
+def is_float_sum(combiner: Combiner, dtype: DType) -> bool:
+    return combiner == "add" and dtype.kind == "f"
+
+
 def neutral_element(combiner: Combiner, dtype: DType) -> object:
     """What changes nothing that it is combined with. For a sum that is -0.0, since 0.0 changes the sign of -0.0."""
-    return -0.0 if combiner == "add" and dtype.kind == "f" else combiner.identity(dtype)
+    return -0.0 if is_float_sum(combiner, dtype) else combiner.identity(dtype)
 
 
 def merged(b: Builder, combiner: Combiner, first: Tile, second: Tile) -> Tile:

@@ -20,6 +20,7 @@ from passlab.passes.loops.accumulators import (
     CompensatedPrefix,
     Prefix,
     ProductSum,
+    is_float_sum,
     position_dtype,
     running_dtype,
 )
@@ -158,7 +159,7 @@ class LoopNest:
     def _blocks(self) -> dict[str, list[int]]:
         """For each axis, the lengths of the nested blocks that each start their sum afresh, outermost first."""
         blocks: dict[str, list[int]] = {axis.name: [] for axis in self.axes}
-        if self.runnings or not any(each.combiner == "add" and each.dtype.kind == "f" for each in self.accumulators):
+        if self.runnings or not any(is_float_sum(each.combiner, each.dtype) for each in self.accumulators):
             return blocks
         is_wide = all(each.dtype.itemsize > 4 for each in self.accumulators)
         limit, chain = PRODUCT_CHAIN * (1 + 15 * is_wide) if self.nest.op == "contract" else SUM_CHAIN, 1

@@ -24,15 +24,20 @@ VIEWS: set[Any] = set()
 UPDATES: dict[Any, Callable[..., Any]] = {}
 
 
-def implements(*functions: Any, view: bool = False, in_place: bool = False) -> Callable[[Function], Function]:
-    """A function of a library that passlab does not import is given by name."""
+def entered(table: dict[Any, Callable[..., Any]], *functions: Any) -> Callable[[Function], Function]:
+    """A decorator that makes its function the table's entry for each of these."""
 
     def enter(implementation: Function) -> Function:
-        (UPDATES if in_place else FUNCTIONS).update(dict.fromkeys(functions, implementation))
-        VIEWS.update(functions if view else ())
+        table.update(dict.fromkeys(functions, implementation))
         return implementation
 
     return enter
+
+
+def implements(*functions: Any, view: bool = False, in_place: bool = False) -> Callable[[Function], Function]:
+    """A function of a library that passlab does not import is given by name."""
+    VIEWS.update(functions if view else ())
+    return entered(UPDATES if in_place else FUNCTIONS, *functions)
 
 
 def array(x: Any, dtype: Any = None) -> Any:
